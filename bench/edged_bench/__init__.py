@@ -1,0 +1,1 @@
+"""Measures edged: live daemons, recorded outputs and peers."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime sessions: opening, caching, residency and batching."""

@@ -1,0 +1,1 @@
+"""Turns torch models into the folders of a pool."""

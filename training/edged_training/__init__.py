@@ -1,0 +1,1 @@
+"""Trains classifiers from folders of photos."""

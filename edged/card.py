@@ -61,9 +61,7 @@ class File(_Frozen):
         """Fail unless `path`, this file or a copy of it, holds what was exported."""
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
-                raise ModelError(
-                    f"{self.name} does not match its card's checksum: it is damaged or half copied"
-                )
+                raise ModelError(f"{self.name} does not match its card's checksum: it is damaged or half copied")
 
 
 class Stage(_Frozen):
@@ -96,9 +94,7 @@ class Card(_Frozen):
         """The content hash that keys what is learned. It changes only when the model's answers can."""
         graphs = [stage.graph.sha256 for stage in self.stages]
         prep = self.preprocess
-        return _digest(
-            [graphs, prep.size, prep.resize, prep.stretch, prep.interpolation, label_set_id(self.labels)]
-        )
+        return _digest([graphs, prep.size, prep.resize, prep.stretch, prep.interpolation, label_set_id(self.labels)])
 
     def graphs(self, cuda: bool = False) -> list[File]:
         return [(stage.cuda_graph if cuda else None) or stage.graph for stage in self.stages]
@@ -139,6 +135,4 @@ def read_card(folder: Path) -> Card:
 
 def describe(error: ValidationError) -> str:
     """Pydantic's complaints on one line, without the values, which may be secrets."""
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors()[:5]
-    )
+    return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors()[:5])

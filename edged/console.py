@@ -18,9 +18,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap
 
 
 def new_app(description: str) -> typer.Typer:
-    return typer.Typer(
-        help=description, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
-    )
+    return typer.Typer(help=description, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def run(app: typer.Typer) -> None:

@@ -89,6 +89,4 @@ class Counters:
     def snapshot(self) -> dict[Table, Counts]:
         """A copy of the own tables."""
         with self._lock:
-            return {
-                table: replace(counts, values=counts.values.copy()) for table, counts in self._own.items()
-            }
+            return {table: replace(counts, values=counts.values.copy()) for table, counts in self._own.items()}

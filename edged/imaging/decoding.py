@@ -41,9 +41,7 @@ class Photo:
         Resolution is the side of a square of the same area, and stops at `full_side`, past which models see no
         difference. The other two are the mean and standard deviation of grey, in 0..1.
         """
-        grey = np.frombuffer(
-            self.image.resize((32, 32), Image.Resampling.NEAREST).convert("L").tobytes(), np.uint8
-        )
+        grey = np.frombuffer(self.image.resize((32, 32), Image.Resampling.NEAREST).convert("L").tobytes(), np.uint8)
         values = grey / 255
         mean = float(values.sum()) / values.size
         variance = float(values @ values) / values.size - mean * mean
@@ -58,9 +56,7 @@ def decode(data: bytes, min_side: int | None = None, max_pixels: int = MAX_PIXEL
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         width, height = image.size
         if width * height > max_pixels:
-            raise InvalidInputError(
-                f"the image has {width} x {height} pixels, over the limit of {max_pixels:,}"
-            )
+            raise InvalidInputError(f"the image has {width} x {height} pixels, over the limit of {max_pixels:,}")
         if min_side:
             image.draft("RGB", (min_side, min_side))
         image.load()

@@ -23,9 +23,7 @@ def photo_files(folder: Path) -> list[Path]:
     for path in visible(folder):
         if path.is_file():
             files.append(path)
-        elif path.is_dir() and not folder.resolve().is_relative_to(
-            path.resolve()
-        ):  # A link may point back up.
+        elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):  # A link may point back up.
             files += photo_files(path)
     return files
 

@@ -26,9 +26,7 @@ def session_options(threads: int = 1) -> ort.SessionOptions:
 
 def open_session(graph: Path, options: ort.SessionOptions, cuda: bool = False) -> ort.InferenceSession:
     try:
-        session = ort.InferenceSession(
-            graph, options, providers=[CUDA, CPU] if cuda else [CPU], enable_fallback=0
-        )
+        session = ort.InferenceSession(graph, options, providers=[CUDA, CPU] if cuda else [CPU], enable_fallback=0)
     except Exception as error:  # ONNX Runtime's exceptions share no base class.
         raise ModelError(f"ONNX Runtime cannot load {graph.name}: {error}") from None
     if cuda and CUDA not in session.get_providers():

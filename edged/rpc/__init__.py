@@ -1,0 +1,1 @@
+"""gRPC in, plain values out."""

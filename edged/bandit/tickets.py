@@ -1,0 +1,134 @@
+"""Tickets: an answer's trace, signed, so that any daemon with the key can explain it and take feedback on it."""
+
+import base64
+import hashlib
+import hmac
+import re
+import struct
+from collections.abc import Mapping
+from typing import NamedTuple, get_args
+
+from edged.bandit.cells import Grid
+from edged.bandit.terms import Context, PolicyName, Reason, Said, Trace
+from edged.errors import UnknownTicketError
+
+FORMAT = 1
+MAX_TICKET_CHARS = 65_536
+MAX_GRID_CELLS = 4096
+
+_KEY_ID_BYTES, _TAG_BYTES = 3, 12
+_POLICIES, _REASONS = get_args(PolicyName), tuple(Reason)
+# Format, id length, issued, label set, policy, reason, grid, context, score, confidence, weight.
+_HEAD = struct.Struct("<BBI6sBBBB3f3e")
+_STEP = struct.Struct("<6sB")  # The model, then the stage and the number of classes in four bits each.
+_CLASS_BYTES = 3
+_TEXT = re.compile(r"t[A-Za-z0-9_-]+")
+
+
+class Ticket(NamedTuple):
+    """Packing rounds the trace's numbers, so learn from an unpacked ticket: that is what a log will replay."""
+
+    id: bytes
+    issued: int  # Seconds since the epoch.
+    label_set: str  # 12 hex digits.
+    trace: Trace
+
+
+def key_id(key: bytes) -> bytes:
+    return hashlib.sha256(b"edged key id" + key).digest()[:_KEY_ID_BYTES]
+
+
+def seal(ticket: Ticket, key: bytes) -> str:
+    signed = key_id(key) + pack(ticket)
+    return _spell(signed + _tag(signed, key))
+
+
+def unseal(text: str, keys: Mapping[bytes, bytes]) -> Ticket:
+    """`keys` maps each `key_id` to its key."""
+    if len(text) > MAX_TICKET_CHARS or not _TEXT.fullmatch(text) or len(text) % 4 == 2:
+        raise _malformed()
+    raw = base64.urlsafe_b64decode(text[1:] + "==")
+    if len(raw) < _KEY_ID_BYTES + _HEAD.size + _TAG_BYTES or _spell(raw) != text:
+        raise _malformed()
+    signed, tag = raw[:-_TAG_BYTES], raw[-_TAG_BYTES:]
+    key = keys.get(signed[:_KEY_ID_BYTES])
+    if key is None:
+        raise UnknownTicketError("the ticket has an unknown key: send it to the deployment that issued it")
+    if not hmac.compare_digest(tag, _tag(signed, key)):
+        raise UnknownTicketError("the ticket is forged, altered or cut short: send it exactly as Infer returned it")
+    return unpack(signed[_KEY_ID_BYTES:])
+
+
+def pack(ticket: Ticket) -> bytes:
+    """The unsigned body."""
+    trace = ticket.trace
+    head = _HEAD.pack(
+        FORMAT,
+        len(ticket.id),
+        ticket.issued,
+        bytes.fromhex(ticket.label_set),
+        _POLICIES.index(trace.policy),
+        _REASONS.index(trace.reason),
+        *trace.grid,
+        *trace.context,
+        trace.score,
+        trace.confidence,
+        trace.weight,
+    )
+    parts = [head, ticket.id, trace.answer.to_bytes(_CLASS_BYTES)]
+    for model, stage, classes, probabilities in trace.said:
+        parts.append(_STEP.pack(bytes.fromhex(model), stage << 4 | len(classes)))
+        parts += [index.to_bytes(_CLASS_BYTES) for index in classes]
+        parts.append(struct.pack(f"<{len(classes)}e", *probabilities))
+    return b"".join(parts)
+
+
+def unpack(body: bytes) -> Ticket:
+    if body and body[0] > FORMAT:
+        raise UnknownTicketError(f"the ticket has format {body[0]}, and this edged reads {FORMAT}: upgrade edged")
+    try:
+        version, id_bytes, issued, label_set, policy, reason, features, side, *numbers = _HEAD.unpack_from(body)
+        start = _HEAD.size + id_bytes
+        answer = int.from_bytes(body[start : start + _CLASS_BYTES])
+        said = _unpack_said(body, start + _CLASS_BYTES)
+        context, (score, confidence, weight) = Context(*numbers[:3]), numbers[3:]
+        grid = Grid(features, side)
+        trace = Trace(context, _POLICIES[policy], grid, _REASONS[reason], answer, score, confidence, weight, said)
+    except (struct.error, IndexError):
+        raise _malformed() from None
+    shares = [score, confidence, *(share for step in said for share in step.probabilities)]
+    if not (
+        version == FORMAT
+        and 1 <= features <= 3
+        and 1 <= grid.cells <= MAX_GRID_CELLS
+        and all(0 <= number < 1e9 for number in numbers)
+        and all(0 <= share <= 1.01 for share in shares)
+        and all(len(step.classes) >= 2 for step in said)
+        and 0 < len(said) == len({step[:2] for step in said})
+    ):
+        raise _malformed()
+    return Ticket(body[_HEAD.size : start], issued, label_set.hex(), trace)
+
+
+def _unpack_said(body: bytes, start: int) -> tuple[Said, ...]:
+    said = []
+    while start < len(body):
+        model, shape = _STEP.unpack_from(body, start)
+        stage, count = divmod(shape, 16)
+        first, end = start + _STEP.size, start + _STEP.size + count * _CLASS_BYTES
+        classes = tuple(int.from_bytes(body[at : at + _CLASS_BYTES]) for at in range(first, end, _CLASS_BYTES))
+        said.append(Said(model.hex(), stage, classes, struct.unpack_from(f"<{count}e", body, end)))
+        start = end + 2 * count
+    return tuple(said)
+
+
+def _tag(signed: bytes, key: bytes) -> bytes:
+    return hmac.digest(key, signed, "sha256")[:_TAG_BYTES]
+
+
+def _spell(raw: bytes) -> str:
+    return "t" + base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def _malformed() -> UnknownTicketError:
+    return UnknownTicketError("the ticket is malformed: send the whole of it, exactly as Infer returned it")

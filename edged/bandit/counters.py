@@ -90,3 +90,18 @@ class Counters:
         """A copy of the own tables."""
         with self._lock:
             return {table: replace(counts, values=counts.values.copy()) for table, counts in self._own.items()}
+
+    def remap(self, tables: Tables) -> None:
+        """Keep own tables in the memory of `tables`, such as a mapped checkpoint, wherever the two still agree."""
+        with self._lock:
+            for table, counts in tables.items():
+                own = self._own.get(table)
+                if own and own.period == counts.period and np.array_equal(own.values, counts.values):
+                    self._own[table] = counts
+
+    def forget(self, tables: Iterable[Table]) -> None:
+        """Drop own tables."""
+        with self._lock:
+            for table in tables:
+                self._own.pop(table, None)
+            self.version += 1

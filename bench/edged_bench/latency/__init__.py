@@ -1,0 +1,1 @@
+"""`edged-bench latency`: drives a running daemon with real photos."""

@@ -1,0 +1,5 @@
+"""What `torchrun -m edged_training` starts."""
+
+from edged_training.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What outlives the process: the feedback log, the counters' checkpoint, ticket keys and label sets."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -39,7 +40,7 @@ class Source:
     """
 
     name: str  # The model's folder in the pool.
-    origin: str  # The card's `source`. Pools travel, so it holds no local path.
+    origin: str = "torch"  # The card's `source`. Pools travel, so it holds no local path.
     labels: Sequence[str]
     preprocess: Preprocess
     stages: Sequence[nn.Module]
@@ -48,3 +49,8 @@ class Source:
     exit_weights: Sequence[float] | None = None  # One for each stage. Equal if unset.
     vote_weight: float | None = None
     prior: Prior | None = None
+
+
+def name_from(text: str) -> str:
+    """A model's name, made from that of a file or a repository."""
+    return re.sub(r"[^\w.+@-]+", "-", text).strip(".+@-")[:100] or "model"

@@ -1,0 +1,88 @@
+"""What a graph must pass before it is published. Both checks run it as the daemon does."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edged.console import progress
+from edged.errors import ModelError
+from edged.models.network import Network
+from edged_exporters.draft import Pixels
+
+MAX_ERROR = 0.02  # In any log-probability, which is 2% of the probability.
+MIN_SPEEDUP = 1.1
+MIN_AGREEMENT = 0.97
+CONFIDENT = 0.5
+MIN_CONFIDENT_PHOTOS = 10
+_CUDA_BATCH = 16
+
+
+def check_parity(network: Network, pictures: Pixels, expected: NDArray[np.floating]) -> float:
+    """Fail unless every exit gives `expected` at each of several batch sizes. Returns the largest error."""
+    if not np.isfinite(expected).all():
+        raise ModelError("the model gives NaN or infinite scores: check its weights and its normalisation")
+    worst = 0.0
+    for size in (1, 3, len(pictures)):
+        found, wanted = network.predict(pictures[:size]), expected[:, :size]
+        if found.shape != wanted.shape:
+            raise ModelError(f"at batch size {size} the export gives scores shaped {found.shape}, not {wanted.shape}")
+        error = float(np.abs(np.log(found + 1e-7) - np.log(wanted + 1e-7)).max())
+        if not error <= MAX_ERROR:
+            raise ModelError(
+                f"at batch size {size} the export differs from the original by {error:.3g} in a log-probability, over "
+                f"the limit of {MAX_ERROR}: check that the model is deterministic, and treats each picture on its own"
+            )
+        worst = max(worst, error)
+    return worst
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a lower precision is kept, and why. What was not measured is None."""
+
+    kept: bool
+    reason: str
+    speedup: float | None = None
+    agreement: float | None = None
+    confident_photos: int = 0
+
+
+def gate(fp32: Network, candidate: Network, photos: Pixels, *, cuda: bool = False, timed: bool = True) -> Verdict:
+    """The two take turns on each photo, so that a busy machine slows both alike."""
+    size, clock = (_CUDA_BATCH, time.perf_counter) if cuda else (1, time.thread_time)
+    answers: list[list[NDArray[np.float32]]] = [[], []]
+    seconds = []
+    for start in progress(range(0, len(photos), size), "Comparing with fp32"):
+        for network, given in zip((fp32, candidate), answers, strict=True):
+            began = clock()
+            given.append(network.predict(photos[start : start + size]))
+            seconds.append(clock() - began)
+    speedup = float(np.median(np.divide(seconds[0::2], seconds[1::2]))) if timed else None
+    return judge(np.concatenate(answers[0], axis=1), np.concatenate(answers[1], axis=1), speedup)
+
+
+def judge(fp32: NDArray[np.float32], candidate: NDArray[np.float32], speedup: float | None) -> Verdict:
+    """Probabilities are shaped (stages, photos, classes). The exit that agrees least decides."""
+    if not np.isfinite(candidate).all():
+        return Verdict(False, "it gives NaN or infinite scores", speedup)
+    confident, same = fp32.max(2) > CONFIDENT, fp32.argmax(2) == candidate.argmax(2)
+    exits = [agreed[sure] for agreed, sure in zip(same, confident, strict=True) if sure.sum() >= MIN_CONFIDENT_PHOTOS]
+    if not exits:
+        count = int(confident.sum(1).max())
+        reason = (
+            f"fp32 is over {CONFIDENT:.0%} confident on {count} of {fp32.shape[1]} held-out photos, and it takes "
+            f"{MIN_CONFIDENT_PHOTOS} to judge: give more photos of the model's classes"
+        )
+        return Verdict(False, reason, speedup, None, count)
+    worst = min(exits, key=np.mean)
+    agreement = float(worst.mean())
+    close, fast = agreement >= MIN_AGREEMENT, speedup is None or speedup >= MIN_SPEEDUP
+    reason = f"it agrees with fp32 on {agreement:.1%} of {len(worst)} confident photos"
+    reason += "" if close else f" (under the {MIN_AGREEMENT:.0%} needed)"
+    if speedup is None:
+        reason += ", emulated on the CPU: with no GPU here, its speed and any overflow there are unmeasured"
+    else:
+        reason += f" and is {speedup:.2f} times as fast" + ("" if fast else f" (under the {MIN_SPEEDUP} needed)")
+    return Verdict(close and fast, reason, speedup, agreement, len(worst))

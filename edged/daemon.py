@@ -20,7 +20,7 @@ from edged.models.model import Runtime
 from edged.models.pool import Pool
 from edged.models.residency import Residency
 from edged.roster import Roster
-from edged.rpc import service
+from edged.rpc import open_inference, service
 from edged.rpc.access import ApiKeys, Certificates
 from edged.rpc.admission import Admission, Limits
 from edged.rpc.front import Front
@@ -71,7 +71,10 @@ async def serve(settings: Settings) -> None:
         reports = Reports(settings, engine, runtime, metrics, problems)
         metrics_address = _publish(metrics, reports, settings.metrics_listen)
         front = Front(admission, metrics, keys, settings.max_image_bytes)
-        services = {service.NAME: service.EdgedService(front, engine, commits, reports).methods()}
+        services = {
+            service.NAME: service.EdgedService(front, engine, commits, reports).methods(),
+            open_inference.NAME: open_inference.OpenInferenceService(front).methods(),
+        }
         await stack.enter_async_context(server.serving(services, [service.NAME], keys, settings.drain_s))
 
         gc.freeze()  # Or each full collection would walk every imported module, in the middle of a request.

@@ -114,6 +114,8 @@ def _digest(value: object) -> str:
 
 def model_folders(pool: Path) -> list[Path]:
     """The pool's models. Hidden folders hold exports in progress, and are passed over."""
+    if not pool.is_dir():
+        raise ModelError(f"{pool} is not a folder: make a pool with `edged-export SOURCE --out POOL`")
     return sorted(path for path in pool.iterdir() if path.is_dir() and not path.name.startswith("."))
 
 

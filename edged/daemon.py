@@ -9,6 +9,7 @@ from functools import partial
 
 from prometheus_client import start_http_server
 
+from edged.card import model_folders
 from edged.config import Address, Settings
 from edged.engine import Engine
 from edged.errors import UnavailableError
@@ -44,6 +45,7 @@ async def serve(settings: Settings) -> None:
     problems, metrics = Problems(), Metrics()
     async with AsyncExitStack() as stack:
         # What can be refused at once comes before what is slow.
+        model_folders(settings.pool_folder)
         keys, certificates = _access(settings)
         runtime = _runtime(settings)
         server = Server(settings.max_image_bytes)

@@ -3,11 +3,14 @@
 import hashlib
 import io
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx import numpy_helper, parser
 from PIL import Image
 
@@ -112,3 +115,25 @@ def eventually(check, timeout_s=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def edged(*words, **options):
+    """Run the `edged` command to its end."""
+    command = [sys.executable, "-m", "edged", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
+
+
+def refusal(*words, **options):
+    """The message with which a command fails."""
+    done = edged(*words, **options)
+    assert done.returncode == 1, done
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def best(answer):
+    return answer.predictions[0].label
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")

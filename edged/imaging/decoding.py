@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +15,14 @@ from edged.errors import InvalidInputError
 MAX_PIXELS = 210_000_000  # The largest phone sensors have 200 MP.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 
-pillow_heif.register_heif_opener()
+pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
+Image.preinit()  # Or the first photo would wait for Pillow's plugins to load.
 Image.MAX_IMAGE_PIXELS = None  # `decode` has its own limit.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Broken metadata is not the operator's problem.
 
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_PICTURE = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_MAX_PNG_CHUNKS = 100_000
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -53,6 +58,15 @@ def decode(data: bytes, min_side: int | None = None, max_pixels: int = MAX_PIXEL
     if not data:
         raise InvalidInputError("the image is empty: send the bytes of an encoded photo")
     try:
+        return _decode(data, min_side, max_pixels)
+    except InvalidInputError:
+        if not data.startswith(_PNG):
+            raise
+    return _decode(_bare_png(data), min_side, max_pixels)
+
+
+def _decode(data: bytes, min_side: int | None, max_pixels: int) -> Photo:
+    try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         width, height = image.size
         if width * height > max_pixels:
@@ -72,6 +86,19 @@ def decode(data: bytes, min_side: int | None = None, max_pixels: int = MAX_PIXEL
     return Photo(picture if turn is None else picture.transpose(turn), width, height)
 
 
+def _bare_png(data: bytes) -> bytes:
+    """A PNG with only its picture and sound EXIF. Pillow refuses the whole file over one bad or huge text chunk."""
+    kept, start = [_PNG], len(_PNG)
+    for _ in range(_MAX_PNG_CHUNKS):
+        if start >= len(data):
+            break
+        chunk = data[start : start + int.from_bytes(data[start : start + 4]) + 12]
+        if chunk[4:8] in _PNG_PICTURE or (chunk[4:8] == b"eXIf" and zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join(kept)
+
+
 def _turn(image: Image.Image) -> Image.Transpose | None:
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -82,6 +109,8 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    elif image.mode == "F" and np.asarray(image).max() <= 1:  # Editors' floating-point grey.
+        image = image.point(lambda value: value * 255)
     if image.has_transparency_data:  # Show what a viewer shows, not what hides under the alpha.
         layer = image.convert("RGBA")
         image = Image.new("RGB", layer.size, "white")

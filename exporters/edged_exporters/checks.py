@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edged.console import progress
 from edged.errors import ModelError
-from edged.models.network import Network
+from edged.models.network import Network, Probabilities
 from edged_exporters.draft import Pixels
+from edged_exporters.parallel import each
 
 MAX_ERROR = 0.02  # In any log-probability, which is 2% of the probability.
 MIN_SPEEDUP = 1.1
@@ -50,17 +50,18 @@ class Verdict:
 
 
 def gate(fp32: Network, candidate: Network, photos: Pixels, *, cuda: bool = False, timed: bool = True) -> Verdict:
-    """The two take turns on each photo, so that a busy machine slows both alike."""
+    """The two take turns on each photo, timed by the thread's CPU clock, so that a busy machine misleads neither."""
     size, clock = (_CUDA_BATCH, time.perf_counter) if cuda else (1, time.thread_time)
-    answers: list[list[NDArray[np.float32]]] = [[], []]
-    seconds = []
-    for start in progress(range(0, len(photos), size), "Comparing with fp32"):
-        for network, given in zip((fp32, candidate), answers, strict=True):
-            began = clock()
-            given.append(network.predict(photos[start : start + size]))
-            seconds.append(clock() - began)
-    speedup = float(np.median(np.divide(seconds[0::2], seconds[1::2]))) if timed else None
-    return judge(np.concatenate(answers[0], axis=1), np.concatenate(answers[1], axis=1), speedup)
+
+    def compare(start: int) -> tuple[Probabilities, Probabilities, float, float]:
+        batch, began = photos[start : start + size], clock()
+        expected, between = fp32.predict(batch), clock()
+        return expected, candidate.predict(batch), between - began, clock() - between
+
+    rows = each(compare, range(0, len(photos), size), "Comparing with fp32", alone=cuda)
+    expected, found, slow, fast = zip(*rows, strict=True)
+    speedup = float(np.median(np.divide(slow, fast))) if timed else None
+    return judge(np.concatenate(expected, axis=1), np.concatenate(found, axis=1), speedup)
 
 
 def judge(fp32: NDArray[np.float32], candidate: NDArray[np.float32], speedup: float | None) -> Verdict:

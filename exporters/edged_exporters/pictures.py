@@ -13,7 +13,7 @@ from edged.imaging import decode, prepare, side_needed
 from edged.imaging.folders import photo_files
 from edged_exporters.draft import Pixels
 
-CALIBRATION_PHOTOS = 64
+CALIBRATION_PHOTOS = 32
 HELD_OUT_PHOTOS = 200
 _MAX_PHOTO_BYTES = 100_000_000  # Larger files are videos and archives.
 

@@ -1,5 +1,5 @@
 """Rewrites float graphs in ONNX Runtime's integer operators."""
 
-from edged_exporters.int8.quantising import PIXELS, quantise
+from edged_exporters.int8.quantising import quantise
 
-__all__ = ["PIXELS", "quantise"]
+__all__ = ["quantise"]

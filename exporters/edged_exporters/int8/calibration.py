@@ -2,71 +2,66 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edged_exporters.graph import Graph, session_of
+from edged_exporters.parallel import each
 
 Vector = NDArray[np.float64]
 
 _OUTLIERS = 0.05  # The share of photos whose extreme values may be clipped.
-_EVENNESS = 0.5
-_EVENNESS_DEPTHWISE = 0.75
-_TINY = 1e-6
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A byte `b` in channel `c` stands for `(b - zero) * scale[c]`."""
+class Grid(NamedTuple):
+    """A byte `b` stands for `(b - zero) * scale`.
 
-    scale: Vector
-    zero: int
+    All channels share it. Some fire on few photos, so ranges of their own would clip what calibration never saw.
+    """
 
-    @property
-    def uniform(self) -> bool:
-        return bool((self.scale == self.scale[0]).all())
+    scale: np.float32
+    zero: np.uint8
 
-    @property
-    def operands(self) -> tuple[np.float32, np.uint8]:
-        """A uniform grid, as operators take it."""
-        return np.float32(self.scale[0]), np.uint8(self.zero)
+    @classmethod
+    def spanning(cls, low: float, high: float) -> Self:
+        low, high = min(low, 0), max(high, 1e-6)
+        scale = (high - low) / 255
+        return cls(np.float32(scale), np.uint8(round(-low / scale)))
 
 
 @dataclass(frozen=True)
 class Seen:
-    """What one tensor held. Each array is shaped (photos, channels)."""
+    """What one feature map held."""
 
-    low: Vector
+    shape: tuple[int, ...]
+    low: Vector  # For each batch.
     high: Vector
-    mean: Vector
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """As if these were the channels of one tensor."""
-        return cls(*(np.hstack([getattr(part, name) for part in parts]) for name in ("low", "high", "mean")))
-
-    def grid(self, evenness: float = 0) -> Grid:
-        """At an evenness of 0 all channels share one range, and at 1 each has just its own."""
-        reach = np.maximum(self.high, -self.low).max(0) + _TINY
-        shape = np.maximum(reach / reach.max(), 1 / 64) ** evenness
-        low = min(float(np.quantile((self.low / shape).min(1), _OUTLIERS)), 0)
-        high = max(float(np.quantile((self.high / shape).max(1), 1 - _OUTLIERS)), _TINY)
-        step = (high - low) / 255
-        return Grid(step * shape, round(-low / step))
+    mean: Vector  # For each channel.
 
 
-def observe(
-    graph: Graph, names: Sequence[str], batches: Iterable[NDArray[Any]]
-) -> tuple[dict[str, Seen], dict[str, tuple[int, ...]]]:
-    """The statistics and the shapes of those named tensors that are float feature maps."""
-    session = session_of(replace(graph, outputs=list(names)).model())
-    rows: dict[str, list[Vector]] = {}
-    shapes = {}
-    for batch in batches:
-        for name, value in zip(names, session.run(None, {graph.input.name: batch}), strict=True):
-            if isinstance(value, np.ndarray) and value.ndim == 4 and value.dtype == np.float32 and value.size:
-                flat, shapes[name] = value.reshape(*value.shape[:2], -1), value.shape
-                rows.setdefault(name, []).append(np.stack([flat.min(2), flat.max(2), flat.mean(2)]))
-    return {name: Seen(*np.concatenate(parts, 1, dtype=np.float64)) for name, parts in rows.items()}, shapes
+def span(tensors: Sequence[Seen]) -> tuple[float, float]:
+    """The range that holds all of these on nearly every photo."""
+    low, high = np.min([seen.low for seen in tensors], 0), np.max([seen.high for seen in tensors], 0)
+    return float(np.quantile(low, _OUTLIERS)), float(np.quantile(high, 1 - _OUTLIERS))
+
+
+def observe(graph: Graph, names: Iterable[str], batches: Sequence[NDArray[Any]]) -> dict[str, Seen]:
+    """Those of the named tensors that are float feature maps, and finite on every photo."""
+    outputs = sorted({graph.input.name, *names} - {""} - graph.constants.keys())
+    session = session_of(replace(graph, outputs=outputs).model())
+
+    def watch(batch: NDArray[Any]) -> dict[str, tuple[Any, ...]]:
+        return {
+            name: (value.shape, value.min(), value.max(), np.einsum("nchw->c", value) / value[:, 0].size)
+            for name, value in zip(outputs, session.run(None, {graph.input.name: batch}), strict=True)
+            if isinstance(value, np.ndarray) and value.ndim == 4 and value.dtype == np.float32 and value.size
+        }
+
+    rows, seen = list(each(watch, batches, "Calibrating")), {}
+    for name in rows[0]:
+        shapes, lows, highs, means = zip(*(row[name] for row in rows), strict=True)
+        if np.isfinite([lows, highs]).all():
+            seen[name] = Seen(shapes[0], np.array(lows), np.array(highs), np.mean(means, 0, np.float64))
+    return seen

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import math
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
 
 from prometheus_client import start_http_server
@@ -29,7 +29,7 @@ from edged.rpc.group_commit import GroupCommit
 from edged.rpc.reports import Reports
 from edged.rpc.server import Server
 from edged.state.folder import StateFolder
-from edged.state.store import Retention, open_state
+from edged.state.store import Retention, State, open_state
 from edged.upkeep import attempt, repeating
 
 _SAVE_S = 10
@@ -50,8 +50,7 @@ async def serve(settings: Settings) -> None:
         runtime = _runtime(settings)
         server = Server(settings.max_image_bytes)
         address = server.bind(Address.parse(settings.listen), certificates)
-        retention = Retention(settings.ticket_days * 86400, settings.max_feedback)
-        state = stack.enter_context(open_state(StateFolder(settings.state_folder), retention))
+        state = stack.enter_context(_state(settings, problems))
         stack.callback(attempt, "state", state.save, problems)
 
         pool = Pool(settings.pool_folder, runtime, usable_cores())
@@ -100,6 +99,16 @@ def _access(settings: Settings) -> tuple[ApiKeys | None, Certificates | None]:
     if settings.tls_cert and settings.tls_key:
         return keys, Certificates(settings.tls_cert, settings.tls_key, settings.client_ca)
     return keys, None
+
+
+def _state(settings: Settings, problems: Problems) -> AbstractContextManager[State]:
+    folder = StateFolder(settings.state_folder)
+    retention = Retention(settings.ticket_days * 86400, settings.max_feedback)
+    if settings.share is None:
+        return open_state(folder, retention)
+    from edged.fleet.replica import sharing
+
+    return sharing(settings.share.get_secret_value(), folder, retention, problems)
 
 
 def _runtime(settings: Settings) -> Runtime:

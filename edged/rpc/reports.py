@@ -8,7 +8,7 @@ from edged.imaging.decoding import FORMATS
 from edged.logs import Problems
 from edged.metrics import Metrics
 from edged.models.model import Runtime
-from edged.state.store import FEEDBACK
+from edged.state.ledger import FEEDBACK
 from edged.v1 import edged_pb2 as pb
 
 

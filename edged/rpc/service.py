@@ -42,6 +42,7 @@ class EdgedService:
         field = request.WhichOneof("verdict")
         if field is None:
             raise InvalidInputError("the feedback is empty: set one of label, class_index and correct")
+        await self._engine.state.expect(request.ticket)
         feedback = self._engine.read_feedback(request.ticket, getattr(request, field))
         return pb.FeedbackResponse(counted=await self._commits.submit(feedback))
 
@@ -52,4 +53,5 @@ class EdgedService:
         return await asyncio.to_thread(self._reports.status)
 
     async def _explain(self, request: pb.ExplainRequest, _: Call) -> pb.ExplainResponse:
+        await self._engine.state.expect(request.ticket)
         return self._reports.explain(request.ticket)

@@ -24,6 +24,7 @@ class StateFolder:
         self.log = path / "feedback.db"
         self.tables = path / "counters.bin"
         self.cache = path / "cache"
+        self.is_new = False  # Made by this process, so no ticket can bear its key yet.
         self._format = path / "format"  # Written last, so it also says that the folder is whole.
 
     @contextmanager
@@ -112,6 +113,7 @@ class StateFolder:
         write_atomically(self.tables, checkpoint.encode(Checkpoint({}, 0)))
         self._seal()
         marker.unlink()
+        self.is_new = True
 
     def _seal(self) -> None:
         write_atomically(self._format, b"%d\n" % FORMAT)

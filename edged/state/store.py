@@ -5,21 +5,21 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
-from edged.bandit import Counters, Increment, Ticket, Verdict, key_id, lessons, pack, unpack, unseal
-from edged.bandit.counters import Table, Tables
+from edged.bandit import Ticket, Verdict, key_id, pack, unseal
 from edged.disk import write_atomically
 from edged.errors import StateError, UnknownTicketError
 from edged.labels import LabelSet
 from edged.state import checkpoint
 from edged.state.checkpoint import Checkpoint
 from edged.state.folder import StateFolder
+from edged.state.ledger import Ledger
 from edged.state.log import Entry, FeedbackLog
 
-FEEDBACK = Table("feedback", (2,))  # Tickets with feedback, and those of them whose answer was right.
-MAX_TABLE_BYTES = 32_000_000
+S = TypeVar("S", bound="State")
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,24 @@ class State:
         self, folder: StateFolder, log: FeedbackLog, saved: Checkpoint, retention: Retention, clock: Callable[[], float]
     ) -> None:
         self.folder, self.retention, self.clock = folder, retention, clock
-        self.counters = Counters(clock, saved.tables)
+        self.counters = Ledger(clock, saved.tables)
         self.keys = {key_id(key): key for key in log.keys()}  # noqa: SIM118
         self.signing_key = next(iter(self.keys.values()))
         self._log = log
         self._label_sets = {labels.id: labels for labels in log.label_sets()}
         self._unsaved_labels: list[LabelSet] = []
-        self._forgotten_before = log.forgotten_before()
+        self.forgotten_before = log.forgotten_before()
         self._saved_version = self.counters.version
         self._writing = threading.Lock()
-        for entry in log.entries_after(saved.sequence):
-            self._learn(entry)
+        self.counters.learn(log.entries_after(saved.sequence))
+
+    async def expect(self, text: str) -> None:
+        """Get ready to read this ticket. Only a replica has anywhere else to look."""
 
     def read_ticket(self, text: str) -> tuple[Ticket, LabelSet]:
         """A ticket, and the classes that its answer was given in."""
         ticket = unseal(text.strip(), self.keys)
-        if ticket.issued < max(self.clock() - self.retention.ticket_s - 1, self._forgotten_before):
+        if ticket.issued < max(self.clock() - self.retention.ticket_s - 1, self.forgotten_before):
             days = (self.clock() - ticket.issued) / 86400
             raise UnknownTicketError(f"the ticket has expired: it is {days:.3g} days old")
         if ticket.label_set not in self._label_sets:
@@ -67,8 +69,7 @@ class State:
         with self._writing:
             with self._transaction("the feedback was not saved"):
                 entries = [self._claim(ticket, verdict) for ticket, verdict in feedback]
-            for entry in filter(None, entries):
-                self._learn(entry)
+            self.counters.learn(filter(None, entries))
         return [entry is not None for entry in entries]
 
     def save_labels(self) -> None:
@@ -81,39 +82,28 @@ class State:
         """Checkpoint the tables, which is all that keeps what was learned without feedback, and prune the log."""
         self.save_labels()
         with self._writing:
-            version, saved = self.counters.version, Checkpoint(self.counters.snapshot(), self._log.last_sequence())
+            version, saved = self.counters.version, Checkpoint(self.counters.trimmed(), self._log.last_sequence())
         if version != self._saved_version:
             self._write_checkpoint(saved)
             self._saved_version = version
         with self._writing, self._transaction("expired feedback was not pruned"):
             expired = math.floor(self.clock() - self.retention.ticket_s) - 1
             self._log.prune(expired, self.retention.max_feedback, saved.sequence)
-            self._forgotten_before = self._log.forgotten_before()
+            self.forgotten_before = self._log.forgotten_before()
 
     def _claim(self, ticket: Ticket, verdict: Verdict) -> Entry | None:
         """A ticket's first feedback stands, except that a label replaces a thumb."""
         standing = self._log.standing(ticket.id)
         repeat = standing is not None and (standing.label is not None or verdict.label is None)
-        if repeat or ticket.issued < self._forgotten_before:  # It may have been pruned while this call waited.
+        if repeat or ticket.issued < self.forgotten_before:  # It may have been pruned while this call waited.
             return None
         entry = Entry(ticket.id, ticket.issued, pack(ticket), verdict, undoes=standing)
         self._log.append(entry)
         return entry
 
-    def _learn(self, entry: Entry) -> None:
-        trace = unpack(entry.ticket).trace
-        for verdict, sign in ((entry.undoes, -1), (entry.verdict, 1)):
-            if verdict:
-                right = verdict.correct or verdict.label == trace.answer
-                tally = Increment(FEEDBACK, slice(2 if right else 1), 1.0)
-                self.counters.add([tally, *lessons(trace, verdict)], at=entry.issued, sign=sign)
-
     def _write_checkpoint(self, saved: Checkpoint) -> None:
-        stale = _over_the_limit(saved.tables)
-        self.counters.forget(stale)
-        kept = {table: counts for table, counts in saved.tables.items() if table not in stale}
         try:
-            write_atomically(self.folder.tables, checkpoint.encode(Checkpoint(kept, saved.sequence)))
+            write_atomically(self.folder.tables, checkpoint.encode(saved))
             self.counters.remap(checkpoint.map_file(self.folder.tables).tables)
         except OSError as error:
             raise StateError(f"the counters were not saved: {error.strerror}") from None
@@ -127,27 +117,21 @@ class State:
             raise StateError(f"{failure}: {error}") from None
 
 
-def _over_the_limit(tables: Tables) -> set[Table]:
-    """The tables that have gone longest without a change, which are those of models long since removed."""
-    stale, total = set(), 0
-    for table in sorted(tables.keys() - {FEEDBACK}, key=lambda table: -tables[table].period):
-        total += tables[table].values.nbytes
-        if total > MAX_TABLE_BYTES:
-            stale.add(table)
-    return stale
+def open_state(
+    folder: StateFolder, retention: Retention | None = None, clock: Callable[[], float] = time.time
+) -> AbstractContextManager[State]:
+    """Closing writes nothing, exactly as if the process had been killed: call `save` first."""
+    return open_with(folder, lambda log, saved: State(folder, log, saved, retention or Retention(), clock))
 
 
 @contextmanager
-def open_state(
-    folder: StateFolder, retention: Retention | None = None, clock: Callable[[], float] = time.time
-) -> Iterator[State]:
-    """Closing writes nothing, exactly as if the process had been killed: call `save` first."""
+def open_with(folder: StateFolder, build: Callable[[FeedbackLog, Checkpoint], S]) -> Iterator[S]:
     with folder.locked():
         log, saved = folder.open()
         with closing(log):
             with folder.reporting_damage():
                 try:
-                    state = State(folder, log, saved, retention or Retention(), clock)
+                    state = build(log, saved)
                 except (UnknownTicketError, TypeError) as error:
                     raise ValueError(f"{folder.log.name} holds an unreadable entry ({error})") from None
             yield state

@@ -1,13 +1,22 @@
-"""`edged-bench`."""
+"""`edged-bench`. Only the command that is run is imported, so none waits for another's libraries."""
+
+import sys
+from pkgutil import resolve_name
 
 from edged import console
-from edged_bench.latency.command import latency
 
-app = console.new_app("Measure edged: a running daemon, its policies, and its peers.")
-app.callback()(lambda: None)
-for command in (latency,):
-    app.command()(command)
+_COMMANDS = {
+    "latency": ("latency.command:latency", "Measure a running daemon's throughput, latency and accuracy."),
+    "upload": ("upload:upload", "Measure what shrinking photos before upload saves and costs."),
+    "race": ("race.command:race", "Race edged against Triton, MLServer and mosec."),
+    "crosscheck": ("crosscheck:crosscheck", "Check that `latency` and perf_analyzer agree on one daemon."),
+}
 
 
 def main() -> None:
+    app = console.new_app("Measure edged: a running daemon, its policies, and its peers.")
+    app.callback()(lambda: None)
+    for name, (place, summary) in _COMMANDS.items():
+        command = resolve_name(f"edged_bench.{place}") if sys.argv[1:2] == [name] else lambda: None
+        app.command(name, short_help=summary)(command)
     console.run(app)

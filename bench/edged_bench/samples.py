@@ -22,7 +22,7 @@ class Sample(NamedTuple):
     label: int | None
 
 
-def read_samples(source: Path, labels: Sequence[str], limit: int) -> list[Sample]:
+def read_samples(source: Path, labels: Sequence[str] | None, limit: int) -> list[Sample]:
     """Up to `limit` photos from a file or a folder, in a shuffled order that is the same every time.
 
     A photo is labelled by the subfolder of `source` that holds it, if that has a class's name or index.
@@ -30,7 +30,7 @@ def read_samples(source: Path, labels: Sequence[str], limit: int) -> list[Sample
     files = [source] if source.is_file() else photo_files(source)
     random.Random(0).shuffle(files)
     complaints: list[str] = []
-    class_of = functools.cache(functools.partial(_class_of, LabelSet(labels), complaints))
+    class_of = functools.cache(functools.partial(_class_of, LabelSet(labels or ()), complaints))
     samples, skipped, room = list[Sample](), [], MAX_BYTES
     for file in files:
         if len(samples) == limit:
@@ -42,7 +42,7 @@ def read_samples(source: Path, labels: Sequence[str], limit: int) -> list[Sample
             err.print(f"Using {len(samples):,} photos: more would not fit in {MAX_BYTES:,} bytes.")
             break
         folders = file.relative_to(source).parts[:-1]
-        samples.append(Sample(file.read_bytes(), class_of(folders[0]) if folders else None))
+        samples.append(Sample(file.read_bytes(), class_of(folders[0]) if folders and labels else None))
     if skipped:
         err.print(printable(f"Skipped {len(skipped):,} files that are not photos, such as {skipped[0]}."))
     if complaints:

@@ -1,11 +1,10 @@
 """The arguments of `edged-bench latency`."""
 
 import json
-import math
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.live import Live
@@ -18,19 +17,8 @@ from edged_bench.figures import check_plot_path
 from edged_bench.latency import report
 from edged_bench.latency.measure import Trial
 from edged_bench.load import MAX_CALLS, MAX_IN_FLIGHT
+from edged_bench.options import number, sweep
 from edged_bench.samples import read_samples
-
-
-def number(description: str, least: float, most: float, panel: str | None = None) -> Any:
-    """An option for a number within bounds, which NaN is not."""
-
-    def check(value: float | None) -> float | None:
-        if value is not None and math.isnan(value):
-            raise typer.BadParameter(f"expected a number from {least:g} to {most:g}, not nan")
-        return value
-
-    return typer.Option(help=description, min=least, max=most, callback=check, rich_help_panel=panel)
-
 
 _GATES = "Thresholds: exit with 1 if any level of the sweep breaks one"
 
@@ -58,8 +46,8 @@ def latency(
     """Measure a running daemon's throughput, latency and accuracy on real photos."""
     if concurrency and rate:
         raise InvalidInputError("give --concurrency for a closed loop or --rate for Poisson arrivals, not both")
-    rates = _sweep("--rate", rate, float, MAX_CALLS / (seconds + warmup_s)) if rate else []
-    callers = [] if rate else _sweep("--concurrency", concurrency or "4", int, MAX_IN_FLIGHT)
+    rates = sweep("--rate", rate, float, MAX_CALLS / (seconds + warmup_s)) if rate else []
+    callers = [] if rate else sweep("--concurrency", concurrency or "4", int, MAX_IN_FLIGHT)
     if plot:
         check_plot_path(plot)
     with connection.client() as client:
@@ -84,17 +72,6 @@ def latency(
     for breach in breaches:
         err.print(f"failed: {breach}")
     raise typer.Exit(1 if breaches else 0)
-
-
-def _sweep(flag: str, text: str, kind: type[int] | type[float], most: float) -> list[Any]:
-    try:
-        levels = [kind(word) for word in text.split(",")]
-        if all(0 < level <= most for level in levels):
-            return levels
-    except ValueError:
-        pass
-    numbers = "whole numbers" if kind is int else "numbers"
-    raise InvalidInputError(f"{flag} takes {numbers} above 0 and up to {most:.0f}, such as 4 or 1,2,4, not {text!r}")
 
 
 def _clock_bar(total_s: float) -> Live:

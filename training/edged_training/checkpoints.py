@@ -1,26 +1,18 @@
 """Safetensors files that a kill never leaves half written."""
 
-import os
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from edged.disk import write_atomically
 from edged.errors import ModelError
 
 
-def write(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    write(path, safetensors.torch.save({key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}))
+    plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(plain))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

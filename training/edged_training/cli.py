@@ -23,6 +23,7 @@ Data = Annotated[Path, Argument(help="Class folders, or train/ with them and per
 Out = Annotated[Path, Option(help="The run folder to write or resume.")]
 Seed = Annotated[int, Option(help="Fixes the first weights, the order of photos and their augmentation.")]
 Share = Annotated[float, Option(help="The share of training photos held out, if there is no val/.")]
+TestPhotos = Annotated[int | None, Option(help="Score at most this many photos of test/, drawn fairly.")]
 Flip = Annotated[bool, Option(help="Learn from mirrored photos. Turn it off where left and right matter.")]
 BatchSize = Annotated[int, Option(help="Photos in a step, over all devices.")]
 LearningRate = Annotated[float, Option(help="The peak of the schedule.")]
@@ -52,6 +53,7 @@ def joint(
     learning_rate: LearningRate = JOINT.learning_rate,
     flip: Flip = JOINT.flip,
     validation_share: Share = JOINT.validation_share,
+    test_photos: TestPhotos = JOINT.test_photos,
     seed: Seed = JOINT.seed,
     device: Device = "auto",
     mixed_precision: Mixed = True,
@@ -77,6 +79,7 @@ def finetune(
     learning_rate: LearningRate = FINETUNE.learning_rate,
     flip: Flip = FINETUNE.flip,
     validation_share: Share = FINETUNE.validation_share,
+    test_photos: TestPhotos = FINETUNE.test_photos,
     seed: Seed = FINETUNE.seed,
     device: Device = "auto",
     mixed_precision: Mixed = True,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,14 +46,18 @@ class Dataset:
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def survey(root: Path, validation_share: float) -> Dataset:
+def survey(root: Path, validation_share: float, test_photos: int | None = None) -> Dataset:
     """Read every file once. A photo's own bytes decide if it is held out, so adding others never moves it."""
     folders = _split_folders(root)
     skipped: list[tuple[Path, str]] = []
     splits: dict[Split, list[Example]] = {split: [] for split in _FOLDERS}
     claimed: dict[str, Path] = {}
+    if root not in folders.values():
+        beside = set(visible(root)) - set(folders.values())
+        skipped += [(path, "not a train/, val/ or test/ with class folders") for path in beside]
     for split, folder in folders.items():
         skipped += [(path, "not in a class folder") for path in visible(folder) if not path.is_dir()]
+        skipped += [(path, "an empty class folder") for path in visible(folder) if path.is_dir() and not visible(path)]
         for first, *copies in _readable(progress(labelled_files(folder), f"Reading {split} photos"), skipped):
             if first.digest in claimed:
                 skipped += [(copy.path, f"a copy of {claimed[first.digest]}") for copy in (first, *copies)]
@@ -71,9 +76,13 @@ def survey(root: Path, validation_share: float) -> Dataset:
             f"expected training photos in at least two class folders, such as {folders['train']}/cats/ and "
             f"{folders['train']}/dogs/, and found them in {len(labels)}"
         )
+    for label in labels:
+        if not label or re.search(r"[\ud800-\udfff]", label):
+            raise InvalidInputError(f"the name of the class folder {label!r} is blank or not UTF-8: rename it")
     for split, examples in splits.items():
-        skipped += [(e.path, f"no training photo has the class {e.label}") for e in examples if e.label not in labels]
+        skipped += [(e.path, f"the class {e.label} has no training photo") for e in examples if e.label not in labels]
         splits[split] = sorted((e for e in examples if e.label in labels), key=lambda example: example.digest)
+    splits["test"] = splits["test"][:test_photos]
     return Dataset(tuple(sorted(labels)), splits, sorted(skipped))
 
 
@@ -108,5 +117,5 @@ def _readable(files: Iterable[tuple[Path, str]], skipped: list[tuple[Path, str]]
             skipped.append((path, str(error).partition(": send")[0]))
         else:
             digest = hashlib.sha256(data).hexdigest()
-            copies.setdefault(digest, []).append(Example(path, label, digest))
+            copies.setdefault(digest, []).append(Example(path, label.strip(), digest))
     return copies.values()

@@ -1,25 +1,27 @@
 """Pretrained backbones on the user's classes. Heads are fitted first, and the whole network after them if asked."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from edged.console import progress
-from edged_training import backbones, checkpoints, equations, probing
+from edged_training import backbones, checkpoints, equations, extraction, probing
 from edged_training.dataset import Dataset, Split
 from edged_training.devices import Devices
 from edged_training.network import MultiExit
-from edged_training.pixels import CHUNK_PHOTOS, Pixels, load, spool
+from edged_training.pixels import CHUNK_PHOTOS, load, spool
 from edged_training.results import HELD_OUT, Logits, Trained
 from edged_training.run import Model, Run
 from edged_training.settings import Finetune, Resolution
-from edged_training.trainer import Lesson, Trainer, batches
+from edged_training.trainer import Lesson, Trainer
 
 _SMALL_PARAMETERS = 6_000_000  # Such a backbone answers most photos, and is cheap enough to see each one mirrored too.
+_INT8_PHOTOS = 300  # With fewer, converting a large backbone takes longer than it saves.
 
 
 def finetune(settings: Finetune, dataset: Dataset, run: Run, devices: Devices) -> list[Trained]:
@@ -39,10 +41,9 @@ class _Tuning:
     def models(self) -> Iterator[Trained]:
         """One model for each resolution, each scored at all of them."""
         settings = self.settings
-        backbone = backbones.build(self.arch, len(self.dataset.labels), exits=settings.exits, pretrained=True)
         for resolution in settings.resolutions:
             name = f"{self.arch}-{resolution}".removesuffix("-full")
-            network = self.devices.place(copy.deepcopy(backbone))
+            network = copy.deepcopy(self._backbone)
             self._fit_heads(network, resolution)
             weights = self.arch  # Models with the same weights below their heads share their features.
             if settings.whole:
@@ -99,34 +100,34 @@ class _Tuning:
 
     def _features(
         self, network: MultiExit, weights: str, split: Split, resolution: Resolution, mirrored: bool = False
-    ) -> list[Tensor]:
+    ) -> Sequence[Tensor]:
         """Each exit's pooled features. They are kept in chunks, which processes share out and a resumed run finds."""
         examples, devices = self.dataset.splits[split], self.devices
         stem = f"{weights}-{split}-{resolution}{'-mirrored' * mirrored}"
         chunks = {at: self.run.unfinished / f"{stem}-{at}.safetensors" for at in range(0, len(examples), CHUNK_PHOTOS)}
         mine = [at for at in list(chunks)[devices.rank :: devices.count] if not chunks[at].exists()]
         for at in progress(mine, f"{self.arch}: {split} photos") if devices.leads else mine:
+            extract = self._pretrained if weights == self.arch else extraction.exact(network, devices)
             pixels = load(examples[at : at + CHUNK_PHOTOS], backbones.preprocess_of(self.arch), resolution)
-            pooled = _pooled(network, pixels[:, :, ::-1] if mirrored else pixels, devices)
-            checkpoints.write_tensors(chunks[at], {str(index): features for index, features in enumerate(pooled)})
+            checkpoints.write_tensors(chunks[at], {"features": extract(pixels[:, :, ::-1] if mirrored else pixels)})
         devices.wait()
-        stored = [checkpoints.read_tensors(path) for path in chunks.values()]
-        return [
-            torch.cat([torch.empty(0, probe.linear.in_features), *(chunk[str(index)] for chunk in stored)]).to(
-                devices.device
-            )
-            for index, probe in enumerate(backbones.probes(network))
-        ]
+        widths = [probe.linear.in_features for probe in backbones.probes(network)]
+        stored = [checkpoints.read_tensors(path)["features"] for path in chunks.values()]
+        return torch.cat([torch.empty(0, sum(widths)), *stored]).to(devices.device).split(widths, 1)
 
+    @cached_property
+    def _backbone(self) -> MultiExit:
+        classes = len(self.dataset.labels)
+        return self.devices.place(backbones.build(self.arch, classes, exits=self.settings.exits, pretrained=True))
 
-@torch.no_grad()
-def _pooled(network: MultiExit, pixels: Pixels, devices: Devices) -> list[Tensor]:
-    network.eval()
-    exits: list[list[Tensor]] = [[] for _ in network.stages]
-    with devices.autocast():
-        for batch in batches(pixels, devices):
-            features = network.normalise(devices.send(batch))
-            for stage, probe, pooled in zip(network.stages, backbones.probes(network), exits, strict=True):
-                features = stage.body(features)
-                pooled.append(probe.pool(features).float())
-    return [torch.cat(pooled) for pooled in exits]
+    @cached_property
+    def _pretrained(self) -> extraction.Extractor:
+        network, devices, photos = self._backbone, self.devices, self.dataset.splits["train"]
+        if devices.device.type == "cpu" and network.size() >= _SMALL_PARAMETERS and len(photos) >= _INT8_PHOTOS:
+            preprocess = backbones.preprocess_of(self.arch)
+            sample = load(photos[: extraction.SAMPLE_PHOTOS], preprocess)
+            devices.say(f"{self.arch}: converting to int8, to read the photos sooner")
+            if extract := extraction.in_int8(network, preprocess, sample, devices):
+                return extract
+            devices.say(f"{self.arch}: int8 does not suit it, so it stays as it is")
+        return extraction.exact(network, devices)

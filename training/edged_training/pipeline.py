@@ -22,7 +22,7 @@ def train(settings: Joint | Finetune, data: Path, folder: Path, devices: Devices
         raise InvalidInputError(f"--out {folder} is inside {data}, where it would be read as a class: put it elsewhere")
     for name in settings.backbones if isinstance(settings, Finetune) else ():
         backbones.preprocess_of(name)  # A misspelt name fails now, and not after the backbones before it.
-    dataset, run = survey(data, settings.validation_share), Run(folder)
+    dataset, run = survey(data, settings.validation_share, settings.test_photos), Run(folder)
     with run.claimed(settings, dataset, devices):
         _introduce(dataset, run, devices)
         if not run.manifest().models:

@@ -10,6 +10,7 @@ from rich.table import Table
 from torch import Tensor
 
 from edged.console import out, printable
+from edged.disk import write_atomically
 from edged.imaging import side_needed
 from edged_training import checkpoints
 from edged_training.dataset import Dataset, Split
@@ -52,7 +53,7 @@ def write_results(run: Run, dataset: Dataset, trained: Sequence[Trained]) -> Non
             )
         columns.append({"split": split, "resolution": resolution, "photos": len(labels), "models": scores})
     results = {"parameters": {one.model.name: one.parameters for one in trained}, "scores": columns}
-    checkpoints.write(run.results, json.dumps(results, indent=2, ensure_ascii=False).encode())
+    write_atomically(run.results, json.dumps(results, indent=2, ensure_ascii=False).encode())
 
 
 def _score(output: Tensor, labels: Tensor, names: Sequence[str]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edged.card import MAX_CARD_BYTES, MAX_CLASSES, Preprocess, Weight, describe
 from edged.console import printable
+from edged.disk import write_atomically
 from edged.errors import InvalidInputError
 from edged.imaging.folders import visible
 from edged_training import architectures, backbones, checkpoints
@@ -115,7 +116,7 @@ class Run:
                 else:
                     self._describe(wanted)
                 lines = [printable(f"{path}: {reason}").replace("\n", r"\n") for path, reason in dataset.skipped]
-                checkpoints.write(self.folder / "skipped.txt", "".join(f"{line}\n" for line in lines).encode())
+                write_atomically(self.folder / "skipped.txt", "".join(f"{line}\n" for line in lines).encode())
                 if not self.manifest().models:
                     self.unfinished.mkdir(exist_ok=True)
             devices.wait()
@@ -126,7 +127,7 @@ class Run:
         shutil.rmtree(self.unfinished)
 
     def _describe(self, manifest: Manifest) -> None:
-        checkpoints.write(self.folder / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode())
+        write_atomically(self.folder / MANIFEST_FILE, manifest.model_dump_json(indent=2).encode())
 
     def _check_same(self, wanted: Manifest) -> None:
         found = self.manifest()

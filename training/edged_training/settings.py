@@ -17,6 +17,7 @@ class Settings(BaseModel):
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     validation_share: float = Field(default=0.1, ge=0, le=0.5)
+    test_photos: int | None = Field(default=None, ge=0)  # The most that are scored.
     flip: bool = True
     epochs: int = Field(default=15, ge=1, le=100_000)
     batch_size: int = Field(default=128, ge=2)
@@ -43,6 +44,7 @@ class Finetune(Settings):
     resolutions: tuple[Resolution, ...] = ("full",)
     whole: bool = False
     exits: bool = False
+    test_photos: int | None = Field(default=1000, ge=0)
     epochs: int = Field(default=5, ge=1, le=100_000)
     batch_size: int = Field(default=32, ge=2)
     learning_rate: float = Field(default=3e-4, gt=0)

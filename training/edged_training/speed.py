@@ -43,7 +43,15 @@ def compare(settings: Joint, data: Path, photos: int, device: Literal["auto", "c
     with joined(device) as best:
         loops: dict[str, Callable[[], object]] = {}
         for workers in (0, 2):
-            loader = DataLoader(Subset(folder, chosen), settings.batch_size, True, num_workers=workers, drop_last=True)
+            loader = DataLoader(
+                Subset(folder, chosen),
+                settings.batch_size,
+                shuffle=True,
+                drop_last=True,
+                num_workers=workers,
+                persistent_workers=workers > 0,
+                pin_memory=best.device.type == "cuda",
+            )
             loops[f"DataLoader, {workers} workers"] = _plain_loop(settings, loader, classes, best.device)
         for dtype in dict.fromkeys([torch.float32, best.dtype]):
             trainer = new_trainer(settings, 1, pixels, labels, torch.ones(photos), classes, Devices(best.device, dtype))

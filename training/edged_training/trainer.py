@@ -104,7 +104,7 @@ def schedule(epochs_done: float, settings: Settings) -> float:
 
 def batches(pixels: Pixels, devices: Devices) -> list[Pixels]:
     """Pictures in batches for inference: large on a GPU, and on a CPU small enough to stay in its cache."""
-    size = max(1, (16_000_000 if devices.device.type == "cuda" else 400_000) // math.prod(pixels.shape[1:3]))
+    size = max(1, (2_000_000 if devices.device.type == "cuda" else 400_000) // math.prod(pixels.shape[1:3]))
     return [pixels[start : start + size] for start in range(0, len(pixels), size)]
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from edged.bandit.adaptive import Adaptive
+from edged.bandit.adaptive import Adaptive, adaptive_lessons
 from edged.bandit.counters import Counters, Increment
 from edged.bandit.paper import Ade, All, Random, Ucb1, paper_lessons
 from edged.bandit.plan import Plan, Route
 from edged.bandit.policy import Policy, Setup
 from edged.bandit.settings import PolicySettings
-from edged.bandit.terms import Context, Floats, Outcome, PolicyName, Probabilities, Report, Step, Trace, Verdict
+from edged.bandit.terms import Context, Floats, Outcome, PolicyName, Probabilities, Reason, Report, Step, Trace, Verdict
 
 _POLICIES: dict[PolicyName, Callable[[Setup], Policy]] = {
     "adaptive": Adaptive,
@@ -24,7 +24,7 @@ _POLICIES: dict[PolicyName, Callable[[Setup], Policy]] = {
 def lessons(trace: Trace, verdict: Verdict) -> list[Increment]:
     """What feedback adds to the tables. It depends on nothing else, so a log can replay it and a label undo it."""
     label = trace.answer if verdict.label is None and verdict.correct else verdict.label
-    return paper_lessons(trace, label)
+    return (adaptive_lessons if trace.policy == "adaptive" else paper_lessons)(trace, label)
 
 
 class Bandit:
@@ -58,30 +58,38 @@ class Bandit:
 
     def teach(self, context: Context, probabilities: Mapping[int, Probabilities], label: int) -> None:
         """Learn from a labelled photo that was run elsewhere. Models that are not in `probabilities` are left out."""
-        plan = self.plan(context, audit=True)
+        (route,) = self._policy.routes([context], 0.0, True)
+        legs = [leg for leg in route.legs if leg.step in probabilities]
+        plan = self.follow(context, route._replace(legs=legs, costs_ms=[0.0] * len(route.costs_ms)))
         while (step := plan.next()) is not None:
-            plan.tell(probabilities.get(step))
+            plan.tell(probabilities[step])
         self._setup.counters.add(lessons(plan.finish().trace, Verdict(label)))
 
     def report(self) -> Report:
         return self._policy.report()
 
     def _conclude(self, plan: Plan) -> Outcome:
-        settings, scores = self._setup.settings, plan.fused()
+        settings, scores, route = self._setup.settings, plan.fused(), plan.route
         answer = int(scores.argmax())
         confidence = scores.item(answer)
+        score = self._policy.calibrate(plan, confidence)
+        if score != confidence:
+            _rescore(scores, answer, score)
         said = tuple(plan.said.values())
-        trace = Trace(
-            plan.context,
-            settings.policy,
-            self._grid,
-            plan.reason,
-            answer,
-            confidence,
-            confidence,
-            plan.route.weight,
-            said,
-        )
+        weight = 0.0 if plan.reason is Reason.DEADLINE else route.weight  # An audit cut short has no fair verdict.
+        panel = sum(step.model in route.panel for step in said) if weight else 0
+        head = plan.context, settings.policy, self._grid, plan.reason
+        trace = Trace(*head, answer, score, confidence, weight, said, settings.ensemble_size, panel)
         if not settings.frozen:
             self._policy.observe(plan, trace)
         return Outcome(scores, trace)
+
+
+def _rescore(scores: Probabilities, answer: int, score: float) -> None:
+    """Give the answer its score. The other classes share the rest, as far as they can without overtaking it."""
+    rest = 1 - scores.item(answer)
+    scores[answer] = 0
+    second = scores.item(scores.argmax())
+    if second > 1e-30:
+        scores *= min((1 - score) / max(rest, second), 0.999 * score / second)
+    scores[answer] = score

@@ -70,9 +70,14 @@ class Counters:
                 counts.values[where] += amount * (sign * _weight(table, counts.period - period))
             self.version += 1
 
-    def read(self, table: Table) -> NDArray[np.float64]:
-        """A fresh array of the table as it weighs now, own and borrowed together."""
-        period = int(self._clock() // PERIOD_S)
+    def tables(self) -> set[Table]:
+        """Every table that holds anything, own or borrowed."""
+        with self._lock:
+            return set(self._own).union(*self._borrowed.values())
+
+    def read(self, table: Table, *, fade: bool = True) -> NDArray[np.float64]:
+        """A fresh array of the table, own and borrowed together: as it weighs now, or as it did when last changed."""
+        period = int(self._clock() // PERIOD_S) if fade else 0
         total = np.zeros(table.shape)
         with self._lock:
             for tables in (self._own, *self._borrowed.values()):

@@ -36,8 +36,6 @@ def _arm_table(models: Iterable[str]) -> Table:
 
 def paper_lessons(trace: Trace, label: int | None) -> list[Increment]:
     """`label` is None for a thumbs-down, which says nothing of a model that gave another answer."""
-    if trace.policy == "adaptive" and trace.weight != 1:  # These models ran because of how hard the photo was.
-        return []
     cell = trace.grid.cell_of(trace.context)
     answers = {said.model: said.classes[0] for said in trace.said}  # A model speaks through its deepest exit.
     increments = [
@@ -79,11 +77,9 @@ class SlotPolicy(Policy):
         chosen, reason = self.choose(counts[:, cells], accuracy[:, cells], slot)
         models = list(range(len(setup.models)) if audit else chosen)
         costs_ms = setup.costs_ms().tolist()
-        routes = {
-            cell: Route(self._legs(models, accuracy[:, cell]), costs_ms, Reason.AUDIT if audit else reason)
-            for cell in set(cells)
-        }
-        return [routes[cell]._replace(weight=float(audit)) for cell in cells]
+        reason = Reason.ASKED if audit else reason
+        legs = {cell: self._legs(models, accuracy[:, cell]) for cell in set(cells)}
+        return [Route(legs[cell], costs_ms, reason, weight=float(audit)) for cell in cells]
 
     def report(self) -> Report:
         counts, accuracy = self._estimates()

@@ -1,7 +1,7 @@
 """One photo's way through the pool. Every policy's stopping, failing over and fusion happens here."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from edged.bandit.terms import Context, Outcome, Probabilities, Reason, Said, Step
@@ -14,9 +14,8 @@ class Leg(NamedTuple):
     """A step that a plan may take."""
 
     step: int
-    weight: float  # Its share of the fusion.
+    weight: float  # Its vote in the fusion, above 0.
     enough: float = math.inf  # The margin between the best two classes at which to stop before this step.
-    keep: float = 1.0  # What the model's earlier exits are multiplied by once this one has answered.
 
 
 class Route(NamedTuple):
@@ -26,7 +25,10 @@ class Route(NamedTuple):
     costs_ms: Sequence[float]  # By step.
     reason: Reason = Reason.COMPLETE  # Why it ran what it ran, if it runs to the end.
     early: Reason = Reason.CONFIDENT  # Why, if a margin is enough.
-    weight: float = 0.0  # One over the chance of this route, if it is an audit.
+    weight: float = 0.0  # The photos that it stands for, if it is an audit.
+    panel: Container[str] = ()  # The models of an audit that may appear in plans. Their legs come first.
+    # Given the first step's margin and the milliseconds that remain, another route to follow from there.
+    detour: Callable[[float, float], "Route | None"] | None = None
 
 
 def best(probabilities: Probabilities, count: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
@@ -51,16 +53,20 @@ class Plan:
         self.route = route
         self.reason = route.reason
         self.said: dict[int, Said] = {}
-        self.heard: dict[int, Probabilities] = {}
+        self.failed: set[str] = set()
+        self._heard: dict[int, Probabilities] = {}
         self._steps = steps
         self._conclude = conclude
         self._waiting = list(route.legs)
-        self._weights: dict[int, float] = {}
-        self._failed: set[str] = set()
+        self._detour = route.detour
         self._leg: Leg
 
     def next(self, remaining_ms: float = math.inf) -> int | None:
         """The step to run now. Until one has answered there is always a step, however little time remains."""
+        if self._detour and self.said:
+            route, self._detour = self._detour(self.margin(), remaining_ms), None
+            if route:
+                self.route, self.reason, self._waiting = route, route.reason, list(route.legs)
         while self._waiting:
             leg = self._waiting.pop(0)
             if not self._ready(leg.step):
@@ -77,19 +83,15 @@ class Plan:
 
     def tell(self, probabilities: Probabilities | None) -> None:
         """The result of the step that `next` gave. None leaves its whole model out of the answer."""
-        index, weight, _, keep = self._leg
+        index, weight, _ = self._leg
         step = self._steps[index]
-        earlier = range(index - step.stage, index)
         if probabilities is None:
-            self._failed.add(step.model)
-            for stage in earlier:
-                del self.said[stage], self.heard[stage], self._weights[stage]
+            self.failed.add(step.model)
+            for earlier in range(index - step.stage, index):
+                del self.said[earlier], self._heard[earlier]
             return
-        for stage in earlier:
-            self._weights[stage] *= keep
-        self._weights[index] = weight
-        self.heard[index] = probabilities
-        self.said[index] = Said(step.model, step.stage, *best(probabilities, TOP))
+        self._heard[index] = probabilities
+        self.said[index] = Said(step.model, step.stage, *best(probabilities, TOP), weight)
 
     def finish(self) -> Outcome:
         if not self.said:
@@ -98,24 +100,27 @@ class Plan:
 
     def fused(self) -> Probabilities:
         """The weighted mean of what the steps said, in an array of its own."""
-        total = sum(self._weights.values())
-        first, *others = (self.heard[index] * (weight / total) for index, weight in self._weights.items())
+        total = sum([said.weight for said in self.said.values()])
+        first, *others = [self._heard[index] * (said.weight / total) for index, said in self.said.items()]
         for other in others:
             first += other
         return first
 
     def margin(self) -> float:
-        """How far the best class leads the second, so far."""
+        """How far the best class leads the second so far, among the classes that a trace keeps."""
         if len(self.said) == 1:
             (said,) = self.said.values()
-            top = said.probabilities
-        else:
-            _, top = best(self.fused(), 2)
-        return top[0] - top[1]
+            return said.probabilities[0] - said.probabilities[1]
+        votes: dict[int, float] = {}
+        for said in self.said.values():
+            for index, probability in zip(said.classes, said.probabilities, strict=True):
+                votes[index] = votes.get(index, 0.0) + said.weight * probability
+        *_, second, first = sorted(votes.values())
+        return (first - second) / sum([said.weight for said in self.said.values()])
 
     def _ready(self, index: int) -> bool:
         step = self._steps[index]
-        return index not in self.said and step.model not in self._failed and (not step.stage or index - 1 in self.said)
+        return index not in self.said and step.model not in self.failed and (not step.stage or index - 1 in self.said)
 
     def _fall_back(self) -> int | None:
         """The route gave no answer, so turn to the cheapest model that may still work."""
@@ -123,6 +128,7 @@ class Plan:
         if not starts:
             return None
         first = min(starts, key=self.route.costs_ms.__getitem__)
+        self._detour = None
         model = self._steps[first].model
         self._leg, *self._waiting = (
             Leg(index, step.exit_weight) for index, step in enumerate(self._steps) if step.model == model

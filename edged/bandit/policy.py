@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from edged.bandit.counters import Counters
+from edged.bandit.counters import Counters, Table
 from edged.bandit.plan import Plan, Route
 from edged.bandit.settings import PolicySettings
 from edged.bandit.terms import Context, Floats, Report, Step, Trace
@@ -39,6 +39,10 @@ class Setup:
     def ensemble_size(self) -> int:
         return min(self.settings.ensemble_size, len(self.models))
 
+    def read(self, table: Table) -> Floats:
+        """Nothing fades for a frozen policy, so the hour at which it starts cannot change its plans."""
+        return self.counters.read(table, fade=not self.settings.frozen)
+
 
 class Policy(ABC):
     """Any thread may call any method."""
@@ -53,8 +57,8 @@ class Policy(ABC):
     @abstractmethod
     def report(self) -> Report: ...
 
-    def calibrate(self, confidence: float, steps: int) -> float:
-        """The score to show for an answer that so many steps gave with this confidence."""
+    def calibrate(self, plan: Plan, confidence: float) -> float:
+        """The score to show for the plan's answer."""
         return confidence
 
     def observe(self, plan: Plan, trace: Trace) -> None:  # noqa: B027

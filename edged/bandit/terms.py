@@ -39,6 +39,7 @@ class Said(NamedTuple):
     stage: int
     classes: tuple[int, ...]
     probabilities: tuple[float, ...]
+    weight: float = 1.0  # Its vote in the fusion.
 
 
 class Reason(Enum):
@@ -51,6 +52,8 @@ class Reason(Enum):
     AUDIT = "It explored: this photo was an audit, which runs more models to learn which to trust."
     EXPLORING = "It explored: these models had been tried too little on such photos."
     RANDOM = "It ran models drawn at random."
+    ASKED = "It ran every model, as the caller asked."
+    CHECK = "It was sure after one step, and ran a second model only to check that the two still agree."
 
 
 class Trace(NamedTuple):
@@ -63,8 +66,10 @@ class Trace(NamedTuple):
     answer: int
     score: float  # As the caller saw it.
     confidence: float  # The same before calibration.
-    weight: float  # One over the chance that this photo was audited, or 0 if it was not.
+    weight: float  # The photos that this audit stands for, or 0 if it was not one.
     said: tuple[Said, ...]
+    ensemble_size: int = 1
+    panel: int = 0  # How many of an audit's first steps may appear in plans. The rest were on trial.
 
     @property
     def cell(self) -> str:

@@ -18,9 +18,10 @@ MAX_GRID_CELLS = 4096
 
 _KEY_ID_BYTES, _TAG_BYTES = 3, 12
 _POLICIES, _REASONS = get_args(PolicyName), tuple(Reason)
-# Format, id length, issued, label set, policy, reason, grid, context, score, confidence, weight.
-_HEAD = struct.Struct("<BBI6sBBBB3f3e")
-_STEP = struct.Struct("<6sB")  # The model, then the stage and the number of classes in four bits each.
+# Format, id length, issued, label set, policy, reason, grid, B, panel, context, score, confidence, weight.
+_HEAD = struct.Struct("<BBI6sBBBBBB3f3e")
+_STEP = struct.Struct("<6sBe")  # The model, the stage and the number of classes in four bits each, and the vote.
+_MAX_VOTE = 65_504  # The largest half-precision number.
 _CLASS_BYTES = 3
 _TEXT = re.compile(r"t[A-Za-z0-9_-]+")
 
@@ -70,14 +71,16 @@ def pack(ticket: Ticket) -> bytes:
         _POLICIES.index(trace.policy),
         _REASONS.index(trace.reason),
         *trace.grid,
+        trace.ensemble_size,
+        trace.panel,
         *trace.context,
         trace.score,
         trace.confidence,
         trace.weight,
     )
     parts = [head, ticket.id, trace.answer.to_bytes(_CLASS_BYTES)]
-    for model, stage, classes, probabilities in trace.said:
-        parts.append(_STEP.pack(bytes.fromhex(model), stage << 4 | len(classes)))
+    for model, stage, classes, probabilities, vote in trace.said:
+        parts.append(_STEP.pack(bytes.fromhex(model), stage << 4 | len(classes), min(vote, _MAX_VOTE)))
         parts += [index.to_bytes(_CLASS_BYTES) for index in classes]
         parts.append(struct.pack(f"<{len(classes)}e", *probabilities))
     return b"".join(parts)
@@ -87,13 +90,16 @@ def unpack(body: bytes) -> Ticket:
     if body and body[0] > FORMAT:
         raise UnknownTicketError(f"the ticket has format {body[0]}, and this edged reads {FORMAT}: upgrade edged")
     try:
-        version, id_bytes, issued, label_set, policy, reason, features, side, *numbers = _HEAD.unpack_from(body)
+        version, id_bytes, issued, label_set, policy, reason, features, side, size, panel, *numbers = _HEAD.unpack_from(
+            body
+        )
         start = _HEAD.size + id_bytes
         answer = int.from_bytes(body[start : start + _CLASS_BYTES])
         said = _unpack_said(body, start + _CLASS_BYTES)
         context, (score, confidence, weight) = Context(*numbers[:3]), numbers[3:]
         grid = Grid(features, side)
-        trace = Trace(context, _POLICIES[policy], grid, _REASONS[reason], answer, score, confidence, weight, said)
+        name, why = _POLICIES[policy], _REASONS[reason]
+        trace = Trace(context, name, grid, why, answer, score, confidence, weight, said, size, panel)
     except (struct.error, IndexError):
         raise _malformed() from None
     shares = [score, confidence, *(share for step in said for share in step.probabilities)]
@@ -103,7 +109,8 @@ def unpack(body: bytes) -> Ticket:
         and 1 <= grid.cells <= MAX_GRID_CELLS
         and all(0 <= number < 1e9 for number in numbers)
         and all(0 <= share <= 1.01 for share in shares)
-        and all(len(step.classes) >= 2 for step in said)
+        and all(len(step.classes) >= 2 and 0 <= step.weight <= _MAX_VOTE for step in said)
+        and size >= 1
         and 0 < len(said) == len({step[:2] for step in said})
     ):
         raise _malformed()
@@ -113,11 +120,11 @@ def unpack(body: bytes) -> Ticket:
 def _unpack_said(body: bytes, start: int) -> tuple[Said, ...]:
     said = []
     while start < len(body):
-        model, shape = _STEP.unpack_from(body, start)
+        model, shape, vote = _STEP.unpack_from(body, start)
         stage, count = divmod(shape, 16)
         first, end = start + _STEP.size, start + _STEP.size + count * _CLASS_BYTES
         classes = tuple(int.from_bytes(body[at : at + _CLASS_BYTES]) for at in range(first, end, _CLASS_BYTES))
-        said.append(Said(model.hex(), stage, classes, struct.unpack_from(f"<{count}e", body, end)))
+        said.append(Said(model.hex(), stage, classes, struct.unpack_from(f"<{count}e", body, end), vote))
         start = end + 2 * count
     return tuple(said)
 

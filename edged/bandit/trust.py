@@ -1,0 +1,106 @@
+"""How good each step is in each cell, and so its vote in the fusion and its place on the panel."""
+
+import itertools
+import math
+
+import numpy as np
+
+from edged.bandit.cells import CELLS, cell_of
+from edged.bandit.counters import Increment, Table
+from edged.bandit.estimates import HALF_LIFE_PERIODS, borrowed
+from edged.bandit.jury import SHARPNESS, Jury
+from edged.bandit.lattice import Panel, fits
+from edged.bandit.plan import Plan
+from edged.bandit.policy import Setup
+from edged.bandit.terms import Floats, Trace
+
+# A step's table, by cell. Audits that it was called to, and its cost in those that were timed. The photos that it
+# answered in them, and the jury's belief in its answers. The same for labels. What labels say its vote should be.
+_CALLED, _TIMED, _LOG_COST, _JUDGED, _BELIEVED, _LABELLED, _RIGHT, _INFORMATION, _LOG_VOTE = range(9)
+
+_MAX_LOG_VOTE = 4
+TRIAL_AUDITS = 25  # What a model needs before it can be compared with those on the panel.
+
+
+def _table(model: str, stage: int) -> Table:
+    return Table(f"adaptive/step/{model}:{stage}", (CELLS, 9), HALF_LIFE_PERIODS)
+
+
+def audit_trust(setup: Setup, plan: Plan, trace: Trace, jury: Jury) -> list[Increment]:
+    cell, increments = cell_of(trace.context), []
+    believed = dict(zip(plan.said, jury.belief[jury.votes.argmax(axis=1)].tolist(), strict=True))
+    for index, *_ in plan.route.legs:
+        step, cost_ms = setup.steps[index], plan.route.costs_ms[index]
+        timing = (1, math.log(cost_ms)) if cost_ms else (0, 0)
+        amounts = np.array([1, *timing, trace.weight, trace.weight * believed.get(index, 0)])
+        increments.append(Increment(_table(step.model, step.stage), (cell, slice(_LABELLED)), amounts))
+    return increments
+
+
+def label_trust(trace: Trace, jury: Jury, truth: Floats) -> list[Increment]:
+    """One Newton step on the logarithm of each vote, kept as sums.
+
+    It fits the label given what the steps said. So it may use any photo, though the later steps see only hard ones.
+    """
+    shares = jury.votes / jury.fused
+    shares -= (shares @ jury.belief)[:, None]
+    amounts = np.empty((len(shares), 4))
+    amounts[:, 0] = trace.weight
+    amounts[:, 1] = trace.weight * truth[jury.votes.argmax(axis=1)]
+    amounts[:, 2] = information = SHARPNESS**2 * truth.sum() * (shares**2 @ jury.belief)
+    amounts[:, 3] = information * np.log(jury.weights) + SHARPNESS * (shares @ truth)
+    where = cell_of(trace.context), slice(_LABELLED, None)
+    return [
+        Increment(_table(said.model, said.stage), where, row) for said, row in zip(trace.said, amounts, strict=True)
+    ]
+
+
+class Trust:
+    """The tables as they stood when it was made."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._sums = sums = np.array([setup.read(_table(step.model, step.stage)) for step in setup.steps]).T
+        self.audits: Floats = sums[_CALLED]  # By cell and step, as the next two are.
+        typical = (sums[_BELIEVED].sum() + 0.7) / (sums[_JUDGED].sum() + 1)
+        self._accuracy = np.clip(borrowed(sums[_BELIEVED], sums[_JUDGED], typical, 20), 0.02, 0.97)
+
+        log_odds = np.log(self._accuracy / (1 - self._accuracy))
+        exits = np.array([step.exit_weight for step in setup.steps])
+        for stages in setup.stages.values():
+            exits[stages] /= exits[stages].sum()
+        guess = np.log(exits) + log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03))
+        shift = borrowed(sums[_LOG_VOTE] - guess * sums[_INFORMATION], sums[_INFORMATION], 0.0, 8)
+        self.votes: Floats = np.exp(np.clip(guess + shift, -_MAX_LOG_VOTE, _MAX_LOG_VOTE))
+
+    def labelled_accuracy(self, cell: int) -> dict[str, float | None]:
+        """Of each model's last exit, on the audits that have labels."""
+        labelled, right = self._sums[[_LABELLED, _RIGHT], cell].tolist()
+        return {
+            model: min(max(right[last] / labelled[last], 0), 1) if labelled[last] > 0.5 else None
+            for model, (*_, last) in self._setup.stages.items()
+        }
+
+    def lasting_costs_ms(self, costs_ms: Floats) -> Floats:
+        """Costs that do not change from one start to the next: as audits found them, or else coarsely rounded."""
+        timed, logs = self._sums[[_TIMED, _LOG_COST]].sum(axis=1)
+        lasting: Floats = np.exp(logs / timed) if timed.all() else 2 ** np.log2(costs_ms / costs_ms.min()).round()
+        return lasting
+
+    def panel(self, models: list[str], costs_ms: Floats) -> Panel:
+        """As many models as can be searched, taking in turn the most accurate and the best for their cost."""
+        stages, size = self._setup.stages, self._setup.ensemble_size
+        traffic = self.audits.sum(axis=1) + 1e-9
+        accuracy, audits = traffic @ self._accuracy / traffic.sum(), self.audits.sum(axis=0)
+
+        def worth(model: str, price: float) -> tuple[bool, float]:
+            last = stages[model][-1]
+            return audits[last] >= TRIAL_AUDITS, accuracy[last] - price * math.log(costs_ms[stages[model]].sum())
+
+        chosen: dict[str, int] = {}
+        for price in itertools.islice(itertools.cycle((0.1, -1e-6, 0.03)), len(models)):
+            model = max((model for model in models if model not in chosen), key=lambda model: worth(model, price))
+            if not fits([*chosen.values(), len(stages[model])], size):
+                break
+            chosen[model] = len(stages[model])
+        return tuple(sorted(chosen.items()))

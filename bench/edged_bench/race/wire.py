@@ -17,6 +17,8 @@ from edged_bench.load import CallError
 HOST = "127.0.0.1"
 TIMEOUT_S = 60
 
+Send = Callable[[int], bytes]
+
 # RFC 9113: frame types, flags, settings and defaults.
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _END_STREAM, _ACK, _END_HEADERS = 1, 1, 4
@@ -133,7 +135,7 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes | memoryview) -> l
 
 
 @contextmanager
-def caller(kind: type[Line], port: int, path: str, messages: Iterable[bytes]) -> Iterator[Callable[[int], bytes]]:
+def caller(kind: type[Line], port: int, path: str, messages: Iterable[bytes]) -> Iterator[Send]:
     """A function that sends the numbered message, going round them again as the numbers grow."""
     lines: dict[int, Line] = {}
     bodies = [kind.framed(message) for message in messages]

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import socket
 import tomllib
 from pathlib import Path
@@ -37,6 +38,14 @@ class Address(NamedTuple):
         return cls(ipaddress.ip_address(found[4][0]), int(port))
 
 
+def _plain_size(size: object) -> object:
+    """Pydantic reads as far as it can, so 1,500MB would be one byte."""
+    if isinstance(size, str) and not re.fullmatch(r"\s*\d*\.?\d+\s*[A-Za-z]*\s*", size):
+        raise ValueError(f"expected a size such as 300MB or 1.5GB, but got {size!r}")
+    return size
+
+
+_Bytes = Annotated[ByteSize, BeforeValidator(_plain_size)]
 _Path = Annotated[Path, BeforeValidator(lambda path: Path(path).expanduser() if isinstance(path, str) else path)]
 
 
@@ -54,17 +63,18 @@ class Settings(PolicySettings, BaseSettings):
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a GPU if one works.")
     residency: Literal["resident", "lazy"] = Field("resident", description="lazy keeps only B models in memory.")
-    memory_budget: ByteSize | None = Field(None, gt=0, description="Keep this much of the models in memory: 300MB.")
+    memory_budget: _Bytes | None = Field(None, gt=0, description="Keep this much of the models in memory: 300MB.")
     workers: int | None = Field(None, ge=1, le=1024, description="Photos in work at once. By default, one a core.")
     max_batch: int | None = Field(None, ge=1, le=1024, description="By default 1 on the CPU, and 16 on a GPU.")
     poll_s: float = Field(1, ge=0.01, le=3600, description="How often to look for changed models and keys.")
     drain_s: float = Field(20, ge=0, le=3600, description="How long calls may take to finish after SIGTERM.")
 
-    max_image_bytes: ByteSize = Field(ByteSize(64_000_000), gt=0, le=10**9, description="The largest photo.")
+    max_image_bytes: _Bytes = Field(ByteSize(64_000_000), gt=0, le=10**9, description="The largest photo.")
     max_image_pixels: int = Field(MAX_PIXELS, ge=1, lt=2**32, description="The most pixels in a photo.")
     queue_size: int | None = Field(None, ge=1, description="Photos that may wait. By default, 32 a core.")
-    queue_bytes: ByteSize = Field(ByteSize(128_000_000), gt=0, description="Bytes of photos that may wait.")
+    queue_bytes: _Bytes = Field(ByteSize(128_000_000), gt=0, description="Bytes of photos that may wait.")
     max_uploads: int = Field(256, ge=1, description="Photos that may be arriving at once.")
+    upload_bytes: _Bytes = Field(ByteSize(400_000_000), gt=0, description="How far memory may grow while they do.")
     ticket_days: float = Field(30, gt=0, le=3650, description="How long a ticket takes feedback.")
     max_feedback: int = Field(5_000_000, ge=1, description="Feedback kept to tell repeats. Older tickets expire.")
 
@@ -116,11 +126,15 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InvalidInputError(f"cannot read {path} as UTF-8 TOML: {error}") from None
+        reason = re.sub(r"\(['\"].*?,?\) ", "a name ", str(error))  # The name that it quotes may be a secret.
+        raise InvalidInputError(f"cannot read {path} as UTF-8 TOML: {reason}") from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    saved = {key.replace("-", "_").lower(): value for key, value in read_toml(path).items()}
+    written = read_toml(path)
+    saved = {key.replace("-", "_").lower(): value for key, value in written.items()}
+    if len(saved) < len(written):
+        raise InvalidInputError(f"{path} has one setting twice, spelt two ways: keep one")
     for key, value in saved.items():
         if key not in Settings.model_fields:
             raise InvalidInputError(f"{path} has no setting {key!r}: `edged serve --help` lists them")

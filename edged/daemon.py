@@ -16,7 +16,7 @@ from edged.errors import UnavailableError
 from edged.logs import Problems, log
 from edged.metrics import Metrics, StatusCollector
 from edged.models.cache import GraphCache
-from edged.models.machine import usable_cores, use_cuda
+from edged.models.machine import return_freed_memory, tune_allocator, usable_cores, use_cuda
 from edged.models.model import Runtime
 from edged.models.pool import Pool
 from edged.models.residency import Residency
@@ -28,17 +28,20 @@ from edged.rpc.front import Front
 from edged.rpc.group_commit import GroupCommit
 from edged.rpc.reports import Reports
 from edged.rpc.server import Server
+from edged.rpc.uploads import Uploads
 from edged.state.folder import StateFolder
 from edged.state.store import Retention, State, open_state
 from edged.upkeep import attempt, repeating
 
 _SAVE_S = 10
+_TRIM_S = 5
 _GPU_BATCH = 16
 _QUEUE_PER_CORE = 32
 
 
 async def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
+    tune_allocator(usable_cores())
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -59,6 +62,7 @@ async def serve(settings: Settings) -> None:
         engine = Engine(roster.lineup(), state, settings.max_image_pixels)
 
         stack.enter_context(repeating("state", state.save, _SAVE_S, problems))
+        stack.enter_context(repeating("memory", return_freed_memory, _TRIM_S, problems))
         stack.enter_context(repeating("pool", partial(roster.refresh, engine), settings.poll_s, problems))
         for subject, files in (("API keys", keys), ("certificates", certificates)):
             if files:
@@ -71,7 +75,9 @@ async def serve(settings: Settings) -> None:
 
         reports = Reports(settings, engine, runtime, metrics, problems)
         metrics_address = _publish(metrics, reports, settings.metrics_listen)
-        front = Front(admission, metrics, keys, settings.max_image_bytes)
+        front = Front(
+            Uploads(settings.max_uploads, settings.upload_bytes), admission, metrics, keys, settings.max_image_bytes
+        )
         services = {
             service.NAME: service.EdgedService(front, engine, commits, reports).methods(),
             open_inference.NAME: open_inference.OpenInferenceService(front).methods(),
@@ -125,7 +131,7 @@ def _limits(settings: Settings, runtime: Runtime) -> Limits:
     """A batch is made of waiting workers, so there are enough to fill one while another runs."""
     cores = usable_cores()
     workers = settings.workers or (cores if runtime.max_batch == 1 else max(cores, 2 * runtime.max_batch))
-    return Limits(workers, settings.queue_size or _QUEUE_PER_CORE * cores, settings.queue_bytes, settings.max_uploads)
+    return Limits(workers, settings.queue_size or _QUEUE_PER_CORE * cores, settings.queue_bytes)
 
 
 def _publish(metrics: Metrics, reports: Reports, listen: str | None) -> str | None:

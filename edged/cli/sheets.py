@@ -15,6 +15,7 @@ MAX_BYTES = 256_000_000
 _VERDICT_COLUMNS = ("label", "class_index", "correct")
 _THUMBS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
 _HEADER_WITHIN = 20  # Numbers puts a title above the header, and people add notes.
+_SWALLOWED_ROW = re.compile(r"[\r\n].*\bt[\w-]{60}")  # A ticket on a later line of one cell.
 _FORMULA = re.compile(r"'*\s*[=+\-@]|[\t\r]")
 
 
@@ -65,7 +66,7 @@ def read_rows(path: Path) -> list[Row]:
             records = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
             numbered = enumerate(records, 1)
             if header := _find_header(numbered):
-                return [_row(number, header, cells) for number, cells in numbered]
+                return [_row(number, header, cells) for number, cells in numbered if _names(cells) != header]
     except UnicodeDecodeError:
         raise InvalidInputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
     except csv.Error as error:
@@ -73,9 +74,13 @@ def read_rows(path: Path) -> list[Row]:
     raise InvalidInputError(f"{path} needs a header row with ticket, and one of {', '.join(_VERDICT_COLUMNS)}")
 
 
+def _names(cells: list[str]) -> list[str]:
+    return ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
+
+
 def _find_header(numbered: Iterator[tuple[int, list[str]]]) -> list[str] | None:
     for number, cells in numbered:
-        names = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
+        names = _names(cells)
         if "ticket" in names and set(names) & set(_VERDICT_COLUMNS):
             if doubled := [name for name in ("ticket", *_VERDICT_COLUMNS) if names.count(name) > 1]:
                 raise InvalidInputError(f"row {number} has two columns named {doubled[0]}: keep one")
@@ -86,5 +91,7 @@ def _find_header(numbered: Iterator[tuple[int, list[str]]]) -> list[str] | None:
 
 
 def _row(number: int, header: list[str], cells: list[str]) -> Row:
+    if any(_SWALLOWED_ROW.search(cell) for cell in cells):
+        raise InvalidInputError(f"row {number} has an unclosed quote, which swallows the rows after it: close it")
     cells = [cell.strip() for cell in cells]
     return Row(number, dict(zip(header, cells, strict=False)), overflow=any(cells[len(header) :]))

@@ -12,6 +12,9 @@ import onnxruntime as ort
 from edged.errors import ModelError
 from edged.models.network import CUDA, open_session, session_options
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores that this process may run on, within the CPU quota of its cgroup and of those above it."""
@@ -67,10 +70,18 @@ def _smallest_graph() -> bytes:
     return bytes(parser.parse_model(text).SerializeToString())
 
 
+def tune_allocator(cores: int) -> None:
+    """Left alone, glibc gives each of gRPC's threads a heap that stays as large as the largest photo it has seen."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, cores + 1)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8_000_000)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16_000_000)
+
+
 def return_freed_memory() -> None:
-    """glibc keeps freed memory until it is asked. Other C libraries have no such call."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    """glibc keeps what is freed in the middle of a heap until it is asked."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def _text(path: Path) -> str:

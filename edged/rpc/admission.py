@@ -20,7 +20,6 @@ class Limits:
     workers: int
     queue_size: int
     queue_bytes: int
-    uploads: int
 
 
 @dataclass(slots=True)
@@ -38,7 +37,6 @@ class Admission:
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._jobs = 0  # Waiting or in work.
         self._bytes = 0
-        self._uploads = 0
         self._service_s = 0.0
 
     @contextmanager
@@ -58,21 +56,9 @@ class Admission:
             for thread in threads:
                 thread.join()
 
-    @contextmanager
-    def upload(self, remaining_s: float) -> Iterator[None]:
-        """Hold this while a photo arrives. A call that has no chance is refused before its bytes are read."""
-        self._check_room(remaining_s)
-        if self._uploads >= self._limits.uploads:
-            raise OverloadedError(f"{self._uploads} photos are already arriving: retry after a pause")
-        self._uploads += 1
-        try:
-            yield
-        finally:
-            self._uploads -= 1
-
     async def submit(self, request: Request) -> tuple[Answer, float]:
         """The answer, and the milliseconds that it waited."""
-        self._check_room(request.remaining_ms() / 1000)
+        self.check_room(request.remaining_ms() / 1000)
         if self._jobs and self._bytes + len(request.image) > self._limits.queue_bytes:
             raise OverloadedError(f"the queue is full, with {self._bytes:,} bytes: retry after a pause")
         job = _Job(request, asyncio.get_running_loop().create_future(), time.monotonic())
@@ -85,7 +71,8 @@ class Admission:
             request.deadline = 0
             raise
 
-    def _check_room(self, remaining_s: float) -> None:
+    def check_room(self, remaining_s: float) -> None:
+        """Refuse a call that has no chance, which can be known before its bytes are read."""
         waiting = self._jobs - self._limits.workers
         if waiting >= self._limits.queue_size:
             raise OverloadedError(f"the queue is full, with {waiting} photos: retry after a pause")
@@ -122,7 +109,6 @@ class Admission:
     def _finish(self, job: _Job, result: Answer | Exception, started: float, ended: float) -> None:
         self._jobs -= 1
         self._bytes -= len(job.request.image)
-        job.request.image = b""  # An exception's traceback keeps the request until the collector comes.
         if isinstance(result, Answer):
             self._service_s += (ended - started - self._service_s) / (_SERVICE_MEMORY if self._service_s else 1)
         if job.future.cancelled():

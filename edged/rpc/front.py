@@ -16,6 +16,7 @@ from edged.metrics import Metrics
 from edged.rpc.access import ApiKeys, Right
 from edged.rpc.admission import Admission
 from edged.rpc.codes import code_of
+from edged.rpc.uploads import Uploads
 
 Call = grpc.aio.ServicerContext[Any, Any]
 Handler = Any  # grpc.RpcMethodHandler
@@ -26,8 +27,10 @@ _REPLY_S = 0.002  # Kept back from a deadline, for the answer to travel.
 
 
 class Front:
-    def __init__(self, admission: Admission, metrics: Metrics, keys: ApiKeys | None, max_image_bytes: int) -> None:
-        self._admission, self._metrics, self._keys = admission, metrics, keys
+    def __init__(
+        self, uploads: Uploads, admission: Admission, metrics: Metrics, keys: ApiKeys | None, max_image_bytes: int
+    ) -> None:
+        self._uploads, self._admission, self._metrics, self._keys = uploads, admission, metrics, keys
         self._max_image_bytes = max_image_bytes
 
     def method(
@@ -46,6 +49,7 @@ class Front:
                 return response.SerializeToString()
             except EdgedError as error:
                 code, message = code_of(error), str(error)[:1000]
+                error.__traceback__ = error.__context__ = None  # Their frames hold the photo, in a cycle.
             except Exception:
                 log("internal error", logging.ERROR, exc_info=True)
                 code, message = grpc.StatusCode.INTERNAL, "the daemon has a bug: its log has the traceback"
@@ -69,8 +73,8 @@ class Front:
 
     async def _read(self, kind: type[M], call: Call, photo: bool) -> M:
         if photo:
-            with self._admission.upload(_remaining_s(call)):
-                body = await call.read()
+            self._admission.check_room(_remaining_s(call))
+            body = await self._uploads.receive(call.read)
         else:
             body = await call.read()
         if not isinstance(body, bytes):

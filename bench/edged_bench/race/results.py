@@ -97,7 +97,7 @@ class Results(BaseModel):
                 f"{speedup:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
                 f"{our_score:.1%} against {their_score:.1%}",
                 f"{our_p99_ms:.0f} against {their_p99_ms:.0f}" if alike else "",
-                ", ".join(filter(None, [ratio and f"{ratio:g}x", also])),
+                "" if ratio is None else ", ".join(filter(None, [f"{ratio:g}x", also])),
                 "" if ratio is None else "yes" if speedup >= ratio and holds[also] else "no",
             )
 

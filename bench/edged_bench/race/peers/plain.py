@@ -35,7 +35,7 @@ class Classifier:
             if key not in batches:
                 batches[key] = _pixels(image, preprocess)[None]
             outputs.append(session.run(["probabilities"], {input_name: batches[key]})[0][0])
-        mean: NDArray[np.float32] = sum(outputs) / len(outputs)
+        mean: NDArray[np.float32] = np.add.reduce(outputs) / len(outputs)
         return mean
 
     def classify(self, photo: bytes) -> int:

@@ -68,7 +68,8 @@ class _Base:
         try:
             yield
         except grpc.RpcError as error:
-            where = f"{self.target} is unavailable: " if error.code() == grpc.StatusCode.UNAVAILABLE else ""
+            silence = {grpc.StatusCode.UNAVAILABLE: "is unavailable", grpc.StatusCode.DEADLINE_EXCEEDED: "was too late"}
+            where = f"{self.target} {silence[error.code()]}: " if error.code() in silence else ""
             raise error_of(error.code(), f"{where}{error.details()}") from error
 
 
@@ -119,6 +120,11 @@ class Client(_Base):
     def explain(self, ticket: str) -> pb.ExplainResponse:
         return self._call(self._stub.Explain, pb.ExplainRequest(ticket=ticket), pb.ExplainResponse)
 
+    def wait_until_ready(self, timeout_s: float) -> None:
+        """For a daemon that may still be starting. Other calls fail at once if it is not there."""
+        with self._translated():
+            self._stub.Describe(pb.DescribeRequest(), timeout_s, self._metadata, wait_for_ready=True)
+
     def close(self) -> None:
         self.channel.close()
 
@@ -158,6 +164,11 @@ class AsyncClient(_Base):
 
     async def explain(self, ticket: str) -> pb.ExplainResponse:
         return await self._call(self._stub.Explain, pb.ExplainRequest(ticket=ticket), pb.ExplainResponse)
+
+    async def wait_until_ready(self, timeout_s: float) -> None:
+        with self._translated():
+            request = pb.DescribeRequest()
+            await self._stub.Describe(request, timeout=timeout_s, metadata=self._metadata, wait_for_ready=True)
 
     async def close(self) -> None:
         await self.channel.close()

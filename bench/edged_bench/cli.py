@@ -10,6 +10,10 @@ _COMMANDS = {
     "upload": ("upload:upload", "Measure what shrinking photos before upload saves and costs."),
     "race": ("race.command:race", "Race edged against Triton, MLServer and mosec."),
     "crosscheck": ("crosscheck:crosscheck", "Check that `latency` and perf_analyzer agree on one daemon."),
+    "memory": ("daemon.memory:memory", "Measure what a memory budget saves and costs."),
+    "timings": ("daemon.timings:timings", "Time start-up, calls, commands and photo formats."),
+    "fleet-cost": ("fleet.cost:fleet_cost", "Measure what --share takes from throughput."),
+    "fleet-replay": ("fleet.learning:fleet_replay", "Compare replicas that share with one daemon."),
 }
 
 

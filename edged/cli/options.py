@@ -16,9 +16,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 class Connection(NamedTuple):
     target: str
     access: Access
+    wait_s: float = 0
 
     def client(self) -> Client:
-        return Client(self.target, self.access)
+        client = Client(self.target, self.access)
+        if self.wait_s > 0:
+            client.wait_until_ready(self.wait_s)
+        return client
 
 
 def _option(name: str, description: str) -> Any:
@@ -33,8 +37,9 @@ def _connection(
     ca: Annotated[Path | None, _option("ca", "Use TLS, trusting this certificate.")] = None,
     cert: Annotated[Path | None, _option("cert", "Your certificate, for mutual TLS.")] = None,
     cert_key: Annotated[Path | None, _option("cert_key", "Its private key.")] = None,
+    wait_s: Annotated[int, _option("wait_s", "How long to wait for a daemon that is starting.")] = 0,
 ) -> Connection:
-    return Connection(target, Access(api_key, tls, ca, cert, cert_key))
+    return Connection(target, Access(api_key, tls, ca, cert, cert_key), wait_s)
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,6 +3,7 @@
 Such a graph opens in milliseconds. The daemon runs only these copies, so overwriting a pool's file cannot hurt it.
 """
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import onnxruntime as ort
 
 from edged.card import File
@@ -71,7 +73,16 @@ class GraphCache:
 
 
 def _checksums(entry: Path) -> str:
-    return json.dumps([File.of(path).sha256 for path in (entry / _GRAPH, entry / _WEIGHTS) if path.exists()])
+    return json.dumps([_checksum(path) for path in (entry / _GRAPH, entry / _WEIGHTS) if path.exists()])
+
+
+def _checksum(path: Path) -> str:
+    """A hash of each block's sum. It finds damage, not forgery, and is quick enough for gigabytes at every start."""
+    digest, blocks = hashlib.sha256(b"%d" % path.stat().st_size), np.zeros((64, 512), np.uint64)
+    with path.open("rb") as file:
+        while file.readinto(blocks.data):
+            digest.update(blocks.sum(axis=1).tobytes())
+    return digest.hexdigest()
 
 
 def _is_sound(entry: Path) -> bool:

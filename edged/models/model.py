@@ -17,6 +17,8 @@ from edged.models.network import Network, Probabilities, Tensor
 from edged.models.residency import Residency
 
 _COST_MEMORY = 50  # A cost is about the mean of this many runs.
+_WARM_UP_RUNS = 3
+_SETTLED_MS = 100  # On a CPU, a first run that takes this long is mostly arithmetic, and needs no second.
 _COST_OUTLIER = 4  # One stall cannot make a model look dearer than this many times its cost.
 
 
@@ -38,6 +40,7 @@ class Model:
         self.costs_ms = [math.inf] * len(card.stages)  # Loading and waiting included.
         self.runs = [0] * len(card.stages)
         self.failures = 0
+        self._cuda = runtime.cache.cuda
         self.last_failure = ""
         lease = partial(runtime.residency.lease, card.id, size_bytes, load)
 
@@ -68,11 +71,13 @@ class Model:
         """Prove that every stage runs, and take a first measure of its cost."""
         width, height = self.card.preprocess.size
         pixels = np.random.default_rng(0).integers(96, 160, (height, width, 3), np.uint8)
-        for _ in range(1 if count_loading else 2):
+        for _ in range(1 if count_loading else _WARM_UP_RUNS):
             seat = Seat(pixels)
             for stage in range(len(self.runs)):
                 self.costs_ms[stage] = math.inf
                 self.run(seat, stage)
+            if sum(self.costs_ms) > _SETTLED_MS and not self._cuda:
+                break
         self.runs = [0] * len(self.runs)
 
     def _charge(self, stage: int, cost_ms: float) -> None:

@@ -54,7 +54,9 @@ def test_teach_runs_every_model_on_a_labelled_folder(run, photos, served):
 def test_a_daemon_that_is_not_there_is_one_message():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        assert "is unavailable" in refusal("status", "--target", "{}:{}".format(*closed.getsockname()))
+        target = ["--target", "{}:{}".format(*closed.getsockname())]
+        assert "is unavailable" in refusal("status", *target)
+        assert "was too late" in refusal("status", *target, "--wait-s", 1)
 
 
 def test_a_sheet_goes_out_as_text_and_comes_back_with_each_bad_row_named(tmp_path, photos):

@@ -5,7 +5,6 @@ import contextlib
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import psutil
@@ -19,6 +18,7 @@ from edged.errors import DeadlineError, EdgedError, InvalidInputError, Overloade
 from edged.rpc.admission import Admission, Limits
 from edged.v1 import edged_pb2 as pb
 from edged.v1.edged_pb2_grpc import EdgedServiceStub
+from edged_bench.daemon.schemes import peak_mb
 
 
 @contextlib.asynccontextmanager
@@ -105,20 +105,15 @@ def test_a_photo_over_grpcs_default_size_is_served_and_one_over_a_limit_is_refus
             client.infer(photo(size=(2000, 2000)))
 
 
-def peak_mb(process):
-    (line,) = [line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line]
-    return int(line.split()[1]) / 1000
-
-
 @pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
-@pytest.mark.parametrize(("calls", "size", "most_mb"), [(1, 400_000_000, 100), (60, 30_000_000, 900)])
+@pytest.mark.parametrize(("calls", "size", "most_mb"), [(1, 400_000_000, 100), (200, 10_000_000, 1200)])
 def test_huge_uploads_are_refused_without_filling_memory(pool, calls, size, most_mb):
     with daemon(pool) as (server, client):
-        before, body = peak_mb(server.process), pb.InferRequest(image=bytes(size)).SerializeToString()
+        before, body = peak_mb(server.process.pid), pb.InferRequest(image=bytes(size)).SerializeToString()
         infer = client.channel.unary_unary("/edged.v1.EdgedService/Infer")
         codes = {call.code() for call in [infer.future(body) for _ in range(calls)]}
         assert codes <= {grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.INVALID_ARGUMENT}
-        assert peak_mb(server.process) - before < most_mb
+        assert peak_mb(server.process.pid) - before < most_mb
         assert client.infer(photo()).ticket
 
 

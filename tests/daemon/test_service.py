@@ -155,6 +155,7 @@ def test_describe_gives_labels_limits_and_the_size_worth_uploading(client):
 def test_the_asyncio_client_does_the_same(served):
     async def use():
         async with AsyncClient(served[0].address) as client:
+            await client.wait_until_ready(30)
             answer = await client.infer(photo("blue"), top_k=1)
             with pytest.raises(InvalidInputError, match="mauve"):
                 await client.feedback(answer.ticket, "mauve")

@@ -1,0 +1,1 @@
+"""What the daemon costs besides throughput: memory, start-up and the commands."""

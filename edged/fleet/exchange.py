@@ -1,10 +1,8 @@
 """One replica's dealings with the store: hand over what it has learned, and take what the others have."""
 
 from edged.bandit import unpack
-from edged.errors import StateError
 from edged.fleet.store import PlaceLostError, Store, Visit
-from edged.state import checkpoint
-from edged.state.checkpoint import Checkpoint
+from edged.fleet.total import Total
 from edged.state.ledger import Ledger
 from edged.state.mirror import PAGE, Mirror
 
@@ -17,7 +15,8 @@ class Exchange:
     def __init__(self, mirror: Mirror, store: Store) -> None:
         self.visit = Visit()  # The last one.
         self._mirror, self._store = mirror, store
-        self._joining = True  # Until then, this replica's tables may know more than the store's.
+        self._total = Total()
+        self._joining = True  # While it is, this replica's tables may know more than the store's.
 
     def run(self) -> None:
         with self._mirror.mirroring():
@@ -48,7 +47,9 @@ class Exchange:
     def _swap_tables(self) -> bool:
         """Bring the total up to date, and adopt it. False if another replica changed it meanwhile."""
         mirror, last = self._mirror, self.visit
-        visit = self.visit = self._store.visit(last, mirror.forgotten_before)
+        visit, parcels = self._store.visit(mirror.forgotten_before, self._total.held)
+        self._total.unpack(parcels)
+        self.visit = visit
         self._joining |= visit.epoch != last.epoch or visit.version < last.version
         self._read_log()  # Now it reaches at least as far as the total.
         mirror.expire(visit.horizon)
@@ -56,8 +57,9 @@ class Exchange:
         if not changed and visit.version == last.version:
             return True
 
-        total = self._decode(visit)
-        richer = self._joining and (not visit.total or mirror.counters.mass() - mirror.journal.mass() > total.mass())
+        total = Ledger(mirror.clock)
+        total.merge(self._total.tables())
+        richer = self._joining and (not visit.version or mirror.counters.mass() - mirror.journal.mass() > total.mass())
         if richer:
             total, handed = mirror.as_total(), mirror.journal.drain()
         else:
@@ -66,25 +68,11 @@ class Exchange:
             total.merge(handed := mirror.journal.drain())
         tables = total.trimmed()
 
-        done = not changed or self._publish(visit, checkpoint.encode(Checkpoint(tables, 0)))
+        done = not changed or self._store.publish(visit, mirror.position, self._total.pack(tables))
+        self.visit = visit._replace(version=visit.version + (changed and done))
         if done or not richer:
             mirror.adopt(tables)
             self._joining = False
         if not done:
             mirror.journal.merge(handed)
         return done
-
-    def _publish(self, over: Visit, total: bytes) -> bool:
-        if done := self._store.publish(over, self._mirror.position, total):
-            self.visit = over._replace(version=over.version + 1, total=total)
-        return done
-
-    def _decode(self, visit: Visit) -> Ledger:
-        total = Ledger(self._mirror.clock)
-        try:
-            total.merge(checkpoint.decode(visit.total).tables if visit.total else {})
-        except ValueError as error:
-            raise StateError(
-                f"the store's total is damaged ({error}): empty the store, and it will be refilled"
-            ) from None
-        return total

@@ -1,21 +1,18 @@
-"""The fleet's store. It puts all feedback in one order, and holds one total of the tables. Replicas can rebuild it.
-
-fleet    a hash: the total, its version, the store's epoch, and the horizon before which tickets have expired
-log      a stream of the feedback that counted. The total includes it up to some position
-claims   a hash of each ticket's standing verdict, and who sent it
-known    a hash of the ticket keys and label sets
-"""
+"""The fleet's store. It puts all feedback in one order, and holds one total. Any replica can rebuild it."""
 
 import math
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from edged.bandit import Ticket, Verdict, pack
 from edged.errors import InvalidInputError, UnavailableError
+from edged.fleet.scripts import CLAIM, CLAIMS, FLEET, KNOWN, LOG, PUBLISH, VISIT
+from edged.fleet.total import Parcels
 from edged.state.log import Entry, verdict_code
 from edged.state.mirror import PAGE
 from edged.state.outbox import START
@@ -27,62 +24,8 @@ try:
 except ImportError:
     raise InvalidInputError("--share needs the fleet extra: in edged's source folder, pip install '.[fleet]'") from None
 
-FORMAT = 1
-FLEET, LOG, CLAIMS, KNOWN = (f"edged:{name}" for name in ("fleet", "log", "claims", "known"))
 
 _TIMEOUT_S = 2
-_NAMES = "local fleet, log, claims = unpack(KEYS)"
-
-# A ticket's first feedback stands, except that a label replaces a thumb. Sending it again gets the same reply.
-_CLAIM = """
-local horizon, replies = tonumber(redis.call('HGET', fleet, 'horizon') or 0), {}
-for at = 2, #ARGV, 4 do
-    local id, issued, ticket, verdict = unpack(ARGV, at, at + 3)
-    local mine, held = verdict .. ' ' .. ARGV[1], redis.call('HGET', claims, id)
-    local thumb = held and held:match('%S+') or ''
-    if tonumber(issued) >= horizon and (not held or tonumber(thumb) < 0 and tonumber(verdict) >= 0) then
-        redis.call('XADD', log, '*', 'id', id, 'issued', issued, 'ticket', ticket, 'verdict', verdict, 'undoes', thumb)
-        redis.call('HSET', claims, id, mine)
-        held = mine
-    end
-    table.insert(replies, held == mine and 1 or 0)
-end
-return replies
-"""
-
-# A store that has lost a part is emptied, and so refilled.
-_VISIT = """
-local format, new_epoch, horizon, held_epoch, held_version = unpack(ARGV)
-if (redis.call('HGET', fleet, 'format') or format) ~= format then
-    return redis.error_reply('ERR it holds a fleet of another format: upgrade edged, or use another database')
-end
-if redis.call('EXISTS', log, claims) == 1 then redis.call('UNLINK', fleet, log, claims) end
-if redis.call('HSETNX', fleet, 'epoch', new_epoch) == 1 then
-    redis.call('HSET', fleet, 'format', format, 'version', 0, 'horizon', 0)
-end
-local epoch, version, found, position = unpack(redis.call('HMGET', fleet, 'epoch', 'version', 'horizon', 'position'))
-if tonumber(horizon) > tonumber(found) then redis.call('HSET', fleet, 'horizon', horizon) else horizon = found end
-local total = (epoch ~= held_epoch or version ~= held_version) and redis.call('HGET', fleet, 'total')
-return {epoch, tonumber(version), redis.call('HINCRBY', fleet, 'visits', 1), tonumber(horizon), position, total}
-"""
-
-# Expired feedback is dropped once the total includes it. The entry at the total's position stays, as a landmark.
-_PUBLISH = """
-local epoch, version, position, total = unpack(ARGV)
-local found = redis.call('HMGET', fleet, 'epoch', 'version', 'horizon')
-if found[1] ~= epoch or found[2] ~= version then return 0 end
-if position ~= '0-0' and #redis.call('XRANGE', log, position, position) == 0 then return 0 end
-redis.call('HSET', fleet, 'version', version + 1, 'position', position, 'total', total)
-for _ = 1, 2000 do
-    local oldest = redis.call('XRANGE', log, '-', position, 'COUNT', 1)[1]
-    if not oldest or oldest[1] == position then break end
-    local _, id, _, issued, _, _, _, verdict = unpack(oldest[2])
-    if tonumber(issued) >= tonumber(found[3]) then break end
-    redis.call('XTRIM', log, 'MAXLEN', redis.call('XLEN', log) - 1)
-    if (redis.call('HGET', claims, id) or ''):match('%S+') == verdict then redis.call('HDEL', claims, id) end
-end
-return 1
-"""
 
 
 class PlaceLostError(UnavailableError):
@@ -95,7 +38,6 @@ class Visit(NamedTuple):
     visits: int = 0  # By all replicas.
     horizon: int = 0
     position: str = START
-    total: bytes | None = None
 
 
 class Store:
@@ -107,24 +49,22 @@ class Store:
         self._client = _client(url.strip())
         self._client.response_callbacks.clear()
         self._claim, self._visit, self._publish = (
-            self._client.register_script(_NAMES + script) for script in (_CLAIM, _VISIT, _PUBLISH)
+            self._client.register_script(script) for script in (CLAIM, VISIT, PUBLISH)
         )
 
     def claim(self, feedback: Sequence[tuple[Ticket, Verdict]]) -> list[bool]:
         """Says for each whether it is the one that stands."""
         rows = [(ticket.id, ticket.issued, pack(ticket), verdict_code(verdict)) for ticket, verdict in feedback]
-        return list(map(bool, self._run(self._claim, self._sender, *(field for row in rows for field in row))))
+        return list(map(bool, self._run(self._claim, self._sender, *chain(*rows))))
 
-    def visit(self, last: Visit, horizon: int) -> Visit:
-        """Raise the horizon, and get the total. It travels only if it is not the one in `last`."""
-        reply = self._run(self._visit, FORMAT, secrets.token_hex(8), horizon, last.epoch, last.version)
-        epoch, version, visits, horizon, position, total = reply
-        total = last.total if (epoch, version) == last[:2] else total
-        return Visit(epoch, version, visits, horizon, position.decode() if position else START, total)
+    def visit(self, horizon: int, held: Iterable[bytes]) -> tuple[Visit, Parcels]:
+        """Raise the horizon, and get the total. The parcels that are `held` come empty."""
+        *numbers, position, parcels = self._run(self._visit, secrets.token_hex(8), horizon, *held)
+        return Visit._make([*numbers, position.decode() if position else START]), dict(parcels)
 
-    def publish(self, over: Visit, position: str, total: bytes) -> bool:
+    def publish(self, over: Visit, position: str, parcels: Parcels) -> bool:
         """False if another replica was first."""
-        return bool(self._run(self._publish, over.epoch, over.version, position, total))
+        return bool(self._run(self._publish, over.epoch, over.version, position, *chain(*parcels.items())))
 
     def pages(self, after: str, until: str = "+") -> Iterator[tuple[list[Entry], str]]:
         """The log's entries, each page with the position of its last."""
@@ -146,7 +86,7 @@ class Store:
         return {name: value for name, value in zip(names, self._command("HMGET", KNOWN, *names), strict=True) if value}
 
     def announce(self, values: Mapping[str, bytes]) -> None:
-        self._command("HSET", KNOWN, *(part for item in values.items() for part in item))
+        self._command("HSET", KNOWN, *chain(*values.items()))
 
     def close(self) -> None:
         self._client.close()

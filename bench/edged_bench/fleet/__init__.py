@@ -1,0 +1,1 @@
+"""What sharing gains and costs, measured on a real store."""

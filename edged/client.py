@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
+from edged.codes import error_of
 from edged.errors import InvalidInputError
-from edged.rpc.codes import error_of
 from edged.v1 import edged_pb2 as pb
 from edged.v1.edged_pb2_grpc import EdgedServiceStub
 

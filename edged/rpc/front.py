@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from edged.codes import code_of
 from edged.engine import Answer, Request
 from edged.errors import EdgedError, InvalidInputError
 from edged.logs import log
 from edged.metrics import Metrics
 from edged.rpc.access import ApiKeys, Right
 from edged.rpc.admission import Admission
-from edged.rpc.codes import code_of
 from edged.rpc.uploads import Uploads
 
 Call = grpc.aio.ServicerContext[Any, Any]

@@ -8,12 +8,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
+from edged.codes import code_of
 from edged.config import Address
 from edged.errors import EdgedError, UnavailableError
 from edged.rpc.access import ApiKeys, Certificates
-from edged.rpc.codes import code_of
 from edged.rpc.front import Call, Handler
 
+_WINDOW_BYTES = 1 << 19
 _ENVELOPE_BYTES = 1_000_000  # A photo just over its limit gets edged's own refusal, and one far over gets gRPC's.
 
 
@@ -23,6 +24,11 @@ class Server:
             options=[
                 ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", max_image_bytes + _ENVELOPE_BYTES),
+                # A fixed window: a shrunk photo arrives in one round trip, and a call not yet read holds no more.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+                ("grpc.http2.max_frame_size", _WINDOW_BYTES),
+                ("grpc.enable_channelz", 0),
                 # Accept a phone's pings every 10 s, with slack, and find the phones that have vanished.
                 ("grpc.keepalive_permit_without_calls", 1),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),

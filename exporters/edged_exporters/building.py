@@ -1,7 +1,7 @@
 """Makes one model's folder from its draft: graphs at each precision that passes, a probe, a prior and the card."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from edged.card import CARD_FILE, Card, File, Stage, describe
 from edged.errors import InvalidInputError, ModelError
+from edged.models.machine import use_cuda
 from edged.models.network import Network
 from edged_exporters.checks import MIN_CONFIDENT_PHOTOS, Verdict, check_parity, gate
 from edged_exporters.draft import Draft, Feed
@@ -22,6 +23,8 @@ from edged_exporters.int8 import quantise
 from edged_exporters.labels import align
 from edged_exporters.pictures import Sample, patterns, sample
 from edged_exporters.source import Prior
+
+_Trial = tuple[Network, Verdict]
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,13 @@ class Exported:
 def build(draft: Draft, labels: Sequence[str], folder: Path, int8: Path | None, fp16: Path | None) -> Exported:
     """`labels` are the pool's. `folder` is left with the graphs that failed too: the card names what to publish."""
     builder = _Builder(draft, labels, folder)
-    samples = {photos: sample(photos, draft.preprocess) for photos in (int8, fp16) if photos}
+    samples = {photos: sample(photos, draft.preprocess) for photos in {int8, fp16} if photos}
     pictures = patterns(draft.preprocess)
     fp32 = builder.open(builder.write(draft.bodies, draft.feed, "fp32"))
     error = check_parity(fp32, pictures, draft.reference(pictures)[..., builder.order])
 
-    cpu, int8_verdict = builder.try_int8(fp32, samples[int8]) if int8 else (fp32, None)
-    gpu, fp16_verdict = builder.try_fp16(fp32, samples[fp16]) if fp16 else (cpu, None)
+    cpu, int8_verdict = builder.attempt(builder.int8, fp32, samples[int8]) if int8 else (fp32, None)
+    gpu, fp16_verdict = builder.attempt(builder.fp16, fp32, samples[fp16]) if fp16 else (cpu, None)
     stages = [
         stage.model_copy(update={"cuda_graph": None if gpu is cpu else graph})
         for stage, graph in zip(cpu.card.stages, gpu.card.graphs(), strict=True)
@@ -65,31 +68,28 @@ class _Builder:
         self.draft, self.labels, self.folder = draft, labels, folder
         self.order = align(draft.name, draft.labels, labels)
 
-    def try_int8(self, fp32: Network, photos: Sample) -> tuple[Network, Verdict]:
+    def attempt(self, lower: Callable[[Network, Sample], _Trial], fp32: Network, photos: Sample) -> _Trial:
+        """The lower precision if it passes. No fault in it fails the export, since fp32 can serve."""
         if len(photos.held_out) < MIN_CONFIDENT_PHOTOS:
             count = len(photos.calibration) + len(photos.held_out)
-            return fp32, Verdict(False, f"{count} different photos are too few to calibrate and judge it: give 100")
+            return fp32, Verdict(False, f"{count} different photos are too few to judge it: give 100")
         try:
-            candidate = self.open(self.write(*quantise(self.draft, photos.calibration), "int8"))
-            few = photos.held_out[:4]
-            check_parity(candidate, few, np.concatenate([candidate.predict(photo[None]) for photo in few], axis=1))
-            verdict = gate(fp32, candidate, photos.held_out)
+            candidate, verdict = lower(fp32, photos)
         except ModelError as error:
             return fp32, Verdict(False, str(error))
         return candidate if verdict.kept else fp32, verdict
 
-    def try_fp16(self, fp32: Network, photos: Sample) -> tuple[Network, Verdict]:
-        try:
-            baseline, cuda = Network.open(self.folder, fp32.card, cuda=True), True
-        except ModelError:
-            baseline, cuda = fp32, False
-        try:
-            bodies = [halve(body) for body in self.draft.bodies]
-            candidate = self.open(self.write(bodies, self.draft.feed, "fp16"), cuda)
-            verdict = gate(baseline, candidate, np.vstack([photos.calibration, photos.held_out]), cuda=cuda, timed=cuda)
-        except ModelError as error:
-            return fp32, Verdict(False, str(error))
-        return candidate if verdict.kept else fp32, verdict
+    def int8(self, fp32: Network, photos: Sample) -> _Trial:
+        candidate = self.open(self.write(*quantise(self.draft, photos.calibration), "int8"))
+        few = photos.held_out[:4]
+        check_parity(candidate, few, np.concatenate([candidate.predict(photo[None]) for photo in few], axis=1))
+        return candidate, gate(fp32, candidate, photos.held_out)
+
+    def fp16(self, fp32: Network, photos: Sample) -> _Trial:
+        cuda = use_cuda("auto")
+        baseline = Network.open(self.folder, fp32.card, cuda=True) if cuda else fp32
+        candidate = self.open(self.write(halve(self.draft, photos.calibration), self.draft.feed, "fp16"), cuda)
+        return candidate, gate(baseline, candidate, photos.held_out, cuda=cuda, timed=cuda)
 
     def write(self, bodies: Sequence[ModelProto], feed: Feed, precision: str) -> list[File]:
         graphs = (frame(self.draft, body, None if at else feed, self.order) for at, body in enumerate(bodies))

@@ -83,7 +83,7 @@ def judge(fp32: NDArray[np.float32], candidate: NDArray[np.float32], speedup: fl
     reason = f"it agrees with fp32 on {agreement:.1%} of {len(worst)} confident photos"
     reason += "" if close else f" (under the {MIN_AGREEMENT:.0%} needed)"
     if speedup is None:
-        reason += ", emulated on the CPU: with no GPU here, its speed and any overflow there are unmeasured"
+        reason += ", emulated on the CPU: with no GPU here, its speed is unmeasured"
     else:
         reason += f" and is {speedup:.2f} times as fast" + ("" if fast else f" (under the {MIN_SPEEDUP} needed)")
     return Verdict(close and fast, reason, speedup, agreement, len(worst))

@@ -1,6 +1,6 @@
 """A model in ONNX that is not yet in the form that the daemon serves. From here on, nothing needs torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from edged.card import Preprocess
 from edged.errors import InvalidInputError
+from edged_exporters.graph import session_of
 from edged_exporters.source import Prior
 
 Pixels = NDArray[np.uint8]  # (pictures, height, width, 3), RGB
@@ -70,3 +71,14 @@ class Draft:
     exit_weights: Sequence[float] | None = None
     vote_weight: float | None = None
     prior: Prior | None = None
+
+    def fed(self, photos: Pixels) -> Iterator[tuple[ModelProto, list[NDArray[Any]]]]:
+        """Each body, with the batches that it takes on these photos."""
+        size = self.batch or 1
+        picks = (photos.take(range(at, at + size), axis=0, mode="wrap") for at in range(0, len(photos), size))
+        batches = [self.feed(pick) for pick in picks]
+        for body in self.bodies[:-1]:
+            yield body, batches
+            session = session_of(body)
+            batches = [session.run(None, {session.get_inputs()[0].name: batch})[1] for batch in batches]
+        yield self.bodies[-1], batches

@@ -43,7 +43,7 @@ def sample(folder: Path, preprocess: Preprocess) -> Sample:
     if not found:
         raise InvalidInputError(f"{folder} holds no readable photo: name a folder of photos like those you will serve")
     photos = np.stack(list(found.values()))
-    return Sample(*np.split(photos, [min(CALIBRATION_PHOTOS, len(photos) // 3)]))
+    return Sample(*np.split(photos, [min(CALIBRATION_PHOTOS, len(photos) // 4)]))
 
 
 def patterns(preprocess: Preprocess) -> Pixels:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from edged_exporters.draft import Draft, Feed, Pixels
-from edged_exporters.graph import MICROSOFT, TO_NCHW, TO_NHWC, Graph, attributes, reads, session_of, simplified
+from edged_exporters.graph import MICROSOFT, TO_NCHW, TO_NHWC, Graph, attributes, reads, simplified
 from edged_exporters.int8.calibration import Grid, observe, span
 from edged_exporters.int8.convolutions import convolve, convolve_pixels, takes_pixels
 from edged_exporters.int8.products import multiply
@@ -24,23 +24,17 @@ _POOLED_ROOM = 1.5  # A pooled feature is at its largest on the few photos that 
 
 def quantise(draft: Draft, photos: Pixels) -> tuple[list[ModelProto], Feed]:
     """The draft's bodies in integers, and what the first now takes."""
-    size = draft.batch or 1
-    picks = (photos.take(range(at, at + size), axis=0, mode="wrap") for at in range(0, len(photos), size))
-    batches = [draft.feed(pick) for pick in picks]
     bodies, feed, handed = [], draft.feed, None
-    for index, body in enumerate(draft.bodies):
+    for body, batches in draft.fed(photos):
         graph = Graph.of(simplified(body))
         rewrite(graph, batches[0])
         stage = _Stage(graph, batches)
-        if index == 0 and stage.take_pixels(draft.feed):
+        if not bodies and stage.take_pixels(draft.feed):
             feed = _PIXELS
         if handed:
             stage.take_bytes(handed)
         handed = stage.convert()
         bodies.append(graph.model())
-        if index < len(draft.bodies) - 1:
-            session = session_of(body)
-            batches = [session.run(None, {session.get_inputs()[0].name: batch})[1] for batch in batches]
     return bodies, feed
 
 

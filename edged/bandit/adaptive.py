@@ -17,25 +17,27 @@ from edged.bandit.playbook import NO_VOTE, Playbook
 from edged.bandit.policy import Policy, Setup
 from edged.bandit.terms import CellReport, Context, Floats, Reason, Report, Trace
 from edged.bandit.trust import audit_trust, label_trust
+from edged.bandit.votes import vote_lesson
 from edged.bandit.watch import Watch
 
 _PROGRESS = Table("adaptive/progress", (2,))  # Audits and verdicts, which say when to plan again.
 _LOOK_EVERY, _LOOK_EVERY_S, _PLAN_EVERY_S = 50, 5, 600
 
 _BUSY, _SWAMPED = 0.5, 0.8  # Loads.
-_SURE_MARGIN, _SURE_RARITY = 0.5, 4  # A photo with such a first margin teaches less, and is audited less often.
+_SURE_MARGIN, _SURE_RARITY = 0.5, 8  # A photo with such a first margin teaches less, and is audited less often.
 _CHECK_SHARE = 0.015  # Of the compute.
 
 
 def adaptive_lessons(trace: Trace, label: int | None) -> list[Increment]:
     """`label` is None for a thumbs-down."""
     increments = [Increment(_PROGRESS, 1, 1.0), score_lesson(trace, label == trace.answer)]
-    if trace.weight or (len(trace.said) > 1 and trace.reason is not Reason.CHECK):
-        jury = Jury(trace)
-        truth = jury.truth(label)
-        increments += label_trust(trace, jury, truth)
-        if trace.weight:
-            increments += audit_lessons(trace, jury, truth)
+    if trace.weight:
+        jury = Jury(trace.said, trace.answer)
+        increments += audit_lessons(trace, jury, jury.truth(label))
+        increments += [] if label is None else label_trust(trace, label)
+    voters = tuple(said for said in trace.said[: trace.panel or None] if said.weight > 2 * NO_VOTE)
+    if len(voters) > 1:
+        increments.append(vote_lesson(trace._replace(said=voters), label))
     return increments
 
 
@@ -69,7 +71,7 @@ class Adaptive(Policy):
 
     def observe(self, plan: Plan, trace: Trace) -> None:
         if trace.weight:
-            jury = Jury(trace)
+            jury = Jury(trace.said, trace.answer)
             learned = audit_trust(self.setup, plan, trace, jury) + audit_lessons(trace, jury)
             self.setup.counters.add([Increment(_PROGRESS, 0, 1.0), *learned])
             if self._watch.judge(plan, trace):
@@ -139,7 +141,7 @@ class Adaptive(Policy):
 
     def _holds(self, playbook: Playbook, progress: Floats, now_s: float) -> bool:
         audits, verdicts = abs(progress - self._progress)
-        if audits > 3 + 0.1 * playbook.experience or verdicts > 5 + 0.3 * self._progress[1]:
+        if audits > 4 + 0.15 * playbook.experience or verdicts > 5 + 0.5 * self._progress[1]:
             return False
         rested = self._requests - self._planned_at > 4 * _LOOK_EVERY or now_s - self._planned_s > _LOOK_EVERY_S
         if rested and np.ptp(np.log(np.maximum(self._costs_ms, 1e-6) / playbook.costs_ms)) > 0.4:

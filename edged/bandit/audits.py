@@ -1,7 +1,7 @@
 """What audits teach. An audit runs a whole panel of models, so it shows what every plan would have answered.
 
-A state's regret is how much less likely its answer is to be true than the audit's. The tables hold regrets by margin,
-first as the models' own jury judges them, and then what labels on the same photos add to that.
+A state's regret is how much less likely its answer is to be true than the audit's, as the jury of all the models
+has it. That needs no label, and is far less noisy than one. A label on the same photo corrects it a little.
 """
 
 import re
@@ -21,9 +21,9 @@ from edged.bandit.terms import Floats, Reason, Trace
 MARGINS = np.array([0, 0.05, 0.1, 0.16, 0.24, 0.34, 0.46, 0.6, 0.75, 0.9])  # Where each bin starts.
 BINS = len(MARGINS)
 
-_LABELS_FOR_HALF = 300  # So many labelled audits count as much as the jury does.
-_AUDITS_FOR_HALF = 30  # So many audits with a new model count as much as all those made without it.
-_NAME = re.compile(r"adaptive/(judged|moves|taught|reported)/([0-8])/([1-9]\d?)((?:/[0-9a-f]{12}:[1-9]\d?)+)")
+_LABELLED_FOR_HALF = 2500  # Once labelled audits stand for so many photos, they count as much as the jury.
+_PHOTOS_FOR_HALF = 100  # Once audits with a new model stand for so many photos, those made without it count half.
+_NAME = re.compile(r"adaptive/(regret|taught|reported|moves)/([0-8])/([1-9]\d?)((?:/[0-9a-f]{12}:[1-9]\d?)+)")
 
 
 class Evidence(NamedTuple):
@@ -61,7 +61,7 @@ def audit_lessons(trace: Trace, jury: Jury, truth: Floats | None = None) -> list
 
     amounts = np.full((lattice.states + lattice.moves, 2), trace.weight)
     amounts[:, 1] *= np.concatenate([regret, regret[lattice.target]])
-    sheet = "judged" if truth is None else "taught" if trace.reason is Reason.ASKED else "reported"
+    sheet = "regret" if truth is None else "taught" if trace.reason is Reason.ASKED else "reported"
     cell, where = cell_of(trace.context), (np.arange(len(amounts)), np.concatenate([bins, bins[lattice.source]]))
     increments = [Increment(_table(sheet, cell, lattice), where, amounts)]
     if truth is None and len(onward := lattice.onward):
@@ -71,27 +71,26 @@ def audit_lessons(trace: Trace, jury: Jury, truth: Floats | None = None) -> list
 
 
 def read_evidence(setup: Setup, lattice: Lattice, fairness: float) -> Evidence:
-    """All that audits of any panel say of this lattice. `fairness` is how far reported labels are a fair sample."""
+    """All that the audits of any panel say of this lattice. `fairness` is how far reported labels are a fair sample."""
     found = []
-    for table in sorted(setup.counters.tables(), key=lambda table: table.name):
-        if match := _NAME.fullmatch(table.name):
-            sheet, cell, size, panel = match.groups()
-            theirs = _lattice({part[:12]: int(part[13:]) for part in panel[1:].split("/")}, int(size))
-            if theirs and table == _table(sheet, int(cell), theirs) and set(theirs.panel) & set(lattice.panel):
-                found.append((sheet, int(cell), theirs, set(theirs.panel) >= set(lattice.panel), setup.read(table)))
-    current = sum(values[0, :, 0].sum() for sheet, _, _, whole, values in found if whole and sheet == "judged")
+    for match, table in setup.tables(_NAME):
+        sheet, cell, size, panel = match.groups()
+        theirs = _lattice({part[:12]: int(part[13:]) for part in panel[1:].split("/")}, int(size))
+        if theirs and table == _table(sheet, int(cell), theirs) and set(theirs.panel) & set(lattice.panel):
+            found.append((sheet, int(cell), theirs, set(theirs.panel) >= set(lattice.panel), setup.read(table)))
+    current = sum(values[0, :, 0].sum() for sheet, _, _, whole, values in found if whole and sheet == "regret")
 
-    judged, labelled = np.zeros((2, CELLS, lattice.states + lattice.moves, BINS, 2))
+    regret, labelled = np.zeros((2, CELLS, lattice.states + lattice.moves, BINS, 2))
     moves = np.zeros((CELLS, len(lattice.onward), BINS, BINS))
     for sheet, cell, theirs, whole, values in found:
-        share = 1 if whole else _AUDITS_FOR_HALF / (_AUDITS_FOR_HALF + current)
         old, new = overlap(theirs, lattice)
         if sheet == "moves":
             old, new = old - theirs.states, new - lattice.states
             both = np.isin(old, theirs.onward) & np.isin(new, lattice.onward)
             old, new = np.searchsorted(theirs.onward, old[both]), np.searchsorted(lattice.onward, new[both])
-        sums = moves if sheet == "moves" else judged if sheet == "judged" else labelled
+        share = 1 if whole else _PHOTOS_FOR_HALF / (_PHOTOS_FOR_HALF + current)
+        sums = {"moves": moves, "regret": regret}.get(sheet, labelled)
         sums[cell, new] += values[old] * (share * fairness if sheet == "reported" else share)
-    audits, labels = (np.maximum(sums[..., 0].sum(axis=(0, 2)), 0) for sums in (judged, labelled))
-    correction = labelled[..., 1] * (audits / (labels + _LABELS_FOR_HALF))[:, None]
-    return Evidence(judged[..., 0], judged[..., 1] + correction, moves)
+    judged, known = (np.maximum(sums[..., 0].sum(axis=(0, 2)), 0) for sums in (regret, labelled))
+    correction = labelled[..., 1] * (judged / (known + _LABELLED_FOR_HALF))[:, None]
+    return Evidence(regret[..., 0], regret[..., 1] + correction, moves)

@@ -1,4 +1,4 @@
-"""Scores that mean what they say, and whether the feedback behind them is a fair sample."""
+"""Scores that mean what they say: the confidence, plus what such confidence has been seen to miss by."""
 
 import numpy as np
 

@@ -1,22 +1,24 @@
 """The truth about one photo, as the steps that ran would have it and as feedback tells it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from edged.bandit.terms import Floats, Trace
+from edged.bandit.terms import Floats, Said
 
 # A mean of probabilities is less sure than it has a right to be. This power makes up for that.
 SHARPNESS = 1.6
 
 
 class Jury:
-    """Every array is over the classes that some step ranked among its best few."""
+    """Every array is over the classes that some step ranked among its best few, the answer first."""
 
-    def __init__(self, trace: Trace) -> None:
-        classes = dict.fromkeys([trace.answer, *(index for said in trace.said for index in said.classes)])
+    def __init__(self, steps: Sequence[Said], answer: int) -> None:
+        classes = dict.fromkeys([answer, *(index for said in steps for index in said.classes)])
         self._columns = {index: column for column, index in enumerate(classes)}
-        self.weights = np.array([said.weight for said in trace.said]) + 1e-12
-        rows = [[1e-6] * len(classes) for _ in trace.said]
-        for row, said in zip(rows, trace.said, strict=True):
+        self.weights = np.array([said.weight for said in steps]) + 1e-12
+        rows = [[1e-6] * len(classes) for _ in steps]
+        for row, said in zip(rows, steps, strict=True):
             for index, probability in zip(said.classes, said.probabilities, strict=True):
                 row[self._columns[index]] += probability
         self.votes: Floats = np.array(rows) * self.weights[:, None]  # By step.

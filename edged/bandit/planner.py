@@ -7,13 +7,15 @@ import numpy as np
 
 from edged.bandit.audits import BINS, MARGINS, Evidence
 from edged.bandit.cells import DISTANCE
-from edged.bandit.estimates import borrowed, nearby, shrunk
+from edged.bandit.estimates import nearby, shrunk
 from edged.bandit.lattice import Lattice
 from edged.bandit.terms import Floats
 
-_PRICES = 24
-_POINTS_PER_E = 0.017  # The accuracy that must be gained for a plan to be worth e times the cost, at an effort of 1.
-_MOST_LOSS = 0.015  # Against the most accurate plan, at an effort of 1.
+# At an effort of 1: the accuracy that running a step of typical cost must gain, and the most that plans may lose
+# against the best fixed ensemble.
+_PRICE, _MOST_LOSS = 0.016, 0.008
+_LADDER = np.array([6, 4, 2.5, 1.6, 1, 0.8, 0.63, 0.5, 0.37, 0.25, 0.15, 0.07, 0.01])  # The prices tried, by that one.
+_PRICES = len(_LADDER)
 
 # What is assumed until audits say otherwise: regret falls with the margin, and each step removes some of it.
 _MIDDLES = (MARGINS + np.append(MARGINS[1:], 1)) / 2
@@ -21,6 +23,9 @@ _PRIOR_REGRET, _PRIOR_KEPT = 0.25 * (1 - _MIDDLES) ** 4 + 0.001, 0.5
 _PRIOR_BINS = np.diff(np.append(MARGINS, 1) ** 1.5)
 _PRIOR_MOVES = np.exp(-abs(_MIDDLES - _MIDDLES[:, None] - 0.1) / 0.15)
 _PRIOR_MOVES /= _PRIOR_MOVES.sum(axis=1, keepdims=True)
+
+_BORROWED = 0.15  # What a photo in the next cell counts for.
+_SMOOTHING = 0.5 ** abs(np.arange(BINS) - np.arange(BINS)[:, None])
 
 Chain = list[tuple[int, float]]  # Steps of the lattice, each with the margin that is enough to stop before it.
 
@@ -33,44 +38,37 @@ class _Estimates(NamedTuple):
     moves: Floats
 
 
-def _refined(regret: Floats, photos: Floats, prior: Floats, scale_strength: float, bin_strength: float) -> Floats:
-    """Scale the prior's curve to fit all the bins at once, then let each bin depart from it."""
-    scale = shrunk(regret.sum(axis=-1), (photos * prior).sum(axis=-1), 1.0, scale_strength)
-    return np.maximum(shrunk(regret, photos, prior * np.maximum(scale, 0.02)[..., None], bin_strength), 1e-5)
-
-
 def _estimate(lattice: Lattice, evidence: Evidence, cells: list[int]) -> _Estimates:
-    """A row borrows from the same row in other cells, and those from all the rows that have run as many steps."""
-    photos, regret, moves = evidence
+    """A cell borrows from its neighbours, a row from the rows that have run as many steps, and a bin from the next."""
+    photos, regret, moves = ((sums + _BORROWED * nearby(sums))[cells] for sums in evidence)
     lengths = np.concatenate([lattice.length, lattice.length[lattice.target]])
     kinds = 2 * lengths + (np.arange(len(lengths)) >= lattice.states)
-    prior = _PRIOR_REGRET * _PRIOR_KEPT ** (lengths - 1.0)[:, None]
-    all_photos, all_regret = photos.sum(axis=0), regret.sum(axis=0)
+    curve = _PRIOR_REGRET * _PRIOR_KEPT ** (lengths - 1.0)[:, None]
+    mean = np.empty_like(regret)
     for kind in set(kinds.tolist()):
         rows = kinds == kind
-        prior[rows] = _refined(all_regret[rows].mean(axis=0), all_photos[rows].mean(axis=0), prior[rows][0], 0.5, 15)
-    photos_near, regret_near = nearby(photos)[cells], nearby(regret)[cells]
-    around = _refined(regret_near + regret[cells], photos_near + photos[cells], prior, 0.5, 40)
-
+        mean[:, rows] = shrunk(regret[:, rows].mean(axis=1), photos[:, rows].mean(axis=1), curve[rows][0], 5)[:, None]
+    mean += curve * shrunk((regret - photos * mean).sum(axis=2), (photos * curve).sum(axis=2), 0.0, 1)[..., None]
+    mean += shrunk((regret - photos * mean) @ _SMOOTHING, photos @ _SMOOTHING, 0.0, 60)
     seen = photos[:, : lattice.states]
-    onward = shrunk(moves.sum(axis=0), moves.sum(axis=(0, 3))[..., None], _PRIOR_MOVES, 3)
     return _Estimates(
-        share=borrowed(seen, seen.sum(axis=2, keepdims=True), _PRIOR_BINS, 15)[cells],
-        regret=_refined(regret[cells], photos[cells], around, 2, 60),
-        moves=shrunk(moves[cells], moves[cells].sum(axis=3, keepdims=True), onward, 10),
+        share=shrunk(seen, seen.sum(axis=2, keepdims=True), _PRIOR_BINS, 5),
+        regret=mean.clip(-1, 1),
+        moves=shrunk(moves, moves.sum(axis=3, keepdims=True), _PRIOR_MOVES, 1),
     )
 
 
 class Frontier:
     """Solved backward from the longest states. Arrays end in an axis of prices."""
 
-    def __init__(self, lattice: Lattice, evidence: Evidence, costs_ms: Floats) -> None:
+    def __init__(self, lattice: Lattice, evidence: Evidence, costs_ms: Floats, effort: float) -> None:
         traffic = evidence.photos[:, : len(lattice.panel)].sum(axis=(1, 2)) + 1e-9
         cells = np.flatnonzero(traffic >= min(0.01 * traffic.sum(), traffic.max())).tolist()
-        self._lattice = lattice
+        self._lattice, self._effort = lattice, effort
         # A cell with next to no audits takes the plan of the nearest that has some.
         self._nearest = (DISTANCE[:, cells] - traffic[cells] / (2 * traffic.sum())).argmin(axis=1)
-        prices = np.geomspace(5e-4 / costs_ms.sum(), 0.2 / np.sort(costs_ms)[:2].mean(), _PRICES)
+        # Only the ratios of costs count, so that one effort suits any pool on any machine.
+        prices = _LADDER * _PRICE / (effort * np.exp(np.log(costs_ms).mean()))
         estimates = _estimate(lattice, evidence, cells)
         saved, spent = self._solve(estimates, costs_ms, prices)
 
@@ -82,11 +80,13 @@ class Frontier:
         weights = traffic[cells] / traffic[cells].sum()
         self.loss: Floats = weights @ np.take_along_axis(loss, self._start[:, None], 1)[:, 0]
         self.cost_ms: Floats = weights @ np.take_along_axis(cost_ms, self._start[:, None], 1)[:, 0]
+        stopping = (estimates.share * estimates.regret[:, : lattice.states]).sum(axis=2)
+        self._ensemble_loss = max((weights @ stopping).min(), self.loss.min())
 
-    def choose(self, effort: float) -> int:
-        """The price to plan at. Costs count by their ratios, so that one effort suits any pool on any machine."""
-        worth = self.loss + _POINTS_PER_E / effort * np.log(self.cost_ms)
-        return int(np.where(self.loss <= self.loss.min() + _MOST_LOSS / effort, worth, np.inf).argmin())
+    def choose(self, haste: float) -> int:
+        """The highest price, up to `haste` times the usual, whose plans lose no more than they may."""
+        allowed = self.loss <= self._ensemble_loss + haste * _MOST_LOSS / self._effort
+        return int((allowed & (haste >= _LADDER)).argmax())
 
     def chain(self, cell: int, price: int) -> Chain:
         lattice, row = self._lattice, self._nearest[cell]

@@ -18,11 +18,11 @@ from edged.bandit.trust import TRIAL_AUDITS, Trust
 
 NO_VOTE = 1e-6
 
-_PRESSURES = ((1, Reason.CONFIDENT), (1 / 3, Reason.LOAD), (1 / 10, Reason.LOAD))  # What each leaves of the effort.
+_PRESSURES = ((1, Reason.CONFIDENT), (2.5, Reason.LOAD), (6, Reason.LOAD))  # What each divides the effort by.
 _GUESTS = 10  # The most models from off the panel in one audit.
 # Audits take this much compute for each unit that plans take: the most, at first, and the least, for ever.
 _MOST_SPEND, _LEAST_SPEND = 2, 0.02
-_ENOUGH_AUDITS = 50  # Times the root of the panel's size: where audits take as much compute as plans do.
+_ENOUGH_AUDITS = 45  # Times the root of the panel's size: where audits take as much compute as plans do.
 
 
 class Playbook:
@@ -55,8 +55,8 @@ class Playbook:
     def routes(self) -> list[list[Route]]:
         """By pressure and cell."""
         routes = []
-        for share, early in _PRESSURES:
-            price = self._frontier.choose(share * self._setup.settings.effort)
+        for haste, early in _PRESSURES:
+            price = self._frontier.choose(haste)
             routes.append([self._route(cell, price, early) for cell in range(CELLS)])
         return routes
 
@@ -67,9 +67,10 @@ class Playbook:
             return [0.0] * CELLS
         here = self.trust.audits[:, self._steps].min(axis=1)
         held = 1 + self.experience + np.minimum(here * 3 - self.experience, 0) / 3
+        held /= 1 + self.trust.moved[self._steps].var()  # Labels have shown that they were judged amiss.
         need = (_ENOUGH_AUDITS * math.sqrt(len(self._steps)) / held) ** 3
         spend = np.clip(need, 1 if self._on_trial else _LEAST_SPEND, _MOST_SPEND)
-        rates: list[float] = (2 * spend * self._plan_ms / self.costs_ms[self._steps + self._guests].sum()).tolist()
+        rates: list[float] = (2.5 * spend * self._plan_ms / self.costs_ms[self._steps + self._guests].sum()).tolist()
         return rates
 
     def audit(self, cell: int, reason: Reason, weight: float) -> Route:
@@ -93,11 +94,11 @@ class Playbook:
     def _frontier(self) -> Frontier:
         lattice = lattice_of(tuple(self._panel.items()), min(self._setup.ensemble_size, len(self._panel)))
         evidence = read_evidence(self._setup, lattice, self.calibration.fairness)
-        return Frontier(lattice, evidence, self.costs_ms[self._steps])
+        return Frontier(lattice, evidence, self.costs_ms[self._steps], self._setup.settings.effort)
 
     @cached_property
     def _plan_ms(self) -> float:
-        return self._frontier.cost_ms.item(self._frontier.choose(self._setup.settings.effort))
+        return self._frontier.cost_ms.item(self._frontier.choose(1))
 
     def _route(self, cell: int, price: int, early: Reason) -> Route:
         chain = ((self._steps[step], enough) for step, enough in self._frontier.chain(cell, price))

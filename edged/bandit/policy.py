@@ -1,5 +1,6 @@
 """What every policy is given, and what it must do."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,11 @@ class Setup:
     @cached_property
     def ensemble_size(self) -> int:
         return min(self.settings.ensemble_size, len(self.models))
+
+    def tables(self, name: re.Pattern[str]) -> list[tuple[re.Match[str], Table]]:
+        """The tables with such a name, always in the same order."""
+        tables = sorted(self.counters.tables(), key=lambda table: table.name)
+        return [(match, table) for table in tables if (match := name.fullmatch(table.name))]
 
     def read(self, table: Table) -> Floats:
         """Nothing fades for a frozen policy, so the hour at which it starts cannot change its plans."""

@@ -8,50 +8,43 @@ import numpy as np
 from edged.bandit.cells import CELLS, cell_of
 from edged.bandit.counters import Increment, Table
 from edged.bandit.estimates import HALF_LIFE_PERIODS, borrowed
-from edged.bandit.jury import SHARPNESS, Jury
+from edged.bandit.jury import Jury
 from edged.bandit.lattice import Panel, fits
 from edged.bandit.plan import Plan
 from edged.bandit.policy import Setup
 from edged.bandit.terms import Floats, Trace
+from edged.bandit.votes import fit_log_votes
 
-# A step's table, by cell. Audits that it was called to, and its cost in those that were timed. The photos that it
-# answered in them, and the jury's belief in its answers. The same for labels. What labels say its vote should be.
-_CALLED, _TIMED, _LOG_COST, _JUDGED, _BELIEVED, _LABELLED, _RIGHT, _INFORMATION, _LOG_VOTE = range(9)
+# A step's table, by cell. The audits that called on it, and its votes in them. Those that timed it, and its costs.
+# The photos that they stand for, and the jury's belief in its answers. The same for the photos with labels.
+_CALLED, _LOG_VOTE, _TIMED, _LOG_COST, _JUDGED, _BELIEVED, _LABELLED, _RIGHT = range(8)
 
 _MAX_LOG_VOTE = 4
 TRIAL_AUDITS = 25  # What a model needs before it can be compared with those on the panel.
 
 
 def _table(model: str, stage: int) -> Table:
-    return Table(f"adaptive/step/{model}:{stage}", (CELLS, 9), HALF_LIFE_PERIODS)
+    return Table(f"adaptive/step/{model}:{stage}", (CELLS, 8), HALF_LIFE_PERIODS)
 
 
 def audit_trust(setup: Setup, plan: Plan, trace: Trace, jury: Jury) -> list[Increment]:
     cell, increments = cell_of(trace.context), []
     believed = dict(zip(plan.said, jury.belief[jury.votes.argmax(axis=1)].tolist(), strict=True))
-    for index, *_ in plan.route.legs:
+    for index, vote, _ in plan.route.legs:
         step, cost_ms = setup.steps[index], plan.route.costs_ms[index]
         timing = (1, math.log(cost_ms)) if cost_ms else (0, 0)
-        amounts = np.array([1, *timing, trace.weight, trace.weight * believed.get(index, 0)])
+        amounts = np.array(
+            [1, max(math.log(vote), -_MAX_LOG_VOTE), *timing, trace.weight, trace.weight * believed.get(index, 0)]
+        )
         increments.append(Increment(_table(step.model, step.stage), (cell, slice(_LABELLED)), amounts))
     return increments
 
 
-def label_trust(trace: Trace, jury: Jury, truth: Floats) -> list[Increment]:
-    """One Newton step on the logarithm of each vote, kept as sums.
-
-    It fits the label given what the steps said. So it may use any photo, though the later steps see only hard ones.
-    """
-    shares = jury.votes / jury.fused
-    shares -= (shares @ jury.belief)[:, None]
-    amounts = np.empty((len(shares), 4))
-    amounts[:, 0] = trace.weight
-    amounts[:, 1] = trace.weight * truth[jury.votes.argmax(axis=1)]
-    amounts[:, 2] = information = SHARPNESS**2 * truth.sum() * (shares**2 @ jury.belief)
-    amounts[:, 3] = information * np.log(jury.weights) + SHARPNESS * (shares @ truth)
+def label_trust(trace: Trace, label: int) -> list[Increment]:
     where = cell_of(trace.context), slice(_LABELLED, None)
     return [
-        Increment(_table(said.model, said.stage), where, row) for said, row in zip(trace.said, amounts, strict=True)
+        Increment(_table(said.model, said.stage), where, trace.weight * np.array([1.0, said.classes[0] == label]))
+        for said in trace.said
     ]
 
 
@@ -70,8 +63,10 @@ class Trust:
         for stages in setup.stages.values():
             exits[stages] /= exits[stages].sum()
         guess = np.log(exits) + log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03))
-        shift = borrowed(sums[_LOG_VOTE] - guess * sums[_INFORMATION], sums[_INFORMATION], 0.0, 8)
-        self.votes: Floats = np.exp(np.clip(guess + shift, -_MAX_LOG_VOTE, _MAX_LOG_VOTE))
+        log_votes = np.clip(fit_log_votes(setup, guess), -_MAX_LOG_VOTE, _MAX_LOG_VOTE)
+        self.votes: Floats = np.exp(log_votes)
+        # By step, how far its vote now is from the one that its audits were judged with.
+        self.moved: Floats = (self.audits * log_votes - sums[_LOG_VOTE]).sum(axis=0) / (self.audits.sum(axis=0) + 1)
 
     def labelled_accuracy(self, cell: int) -> dict[str, float | None]:
         """Of each model's last exit, on the audits that have labels."""

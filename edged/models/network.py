@@ -34,7 +34,7 @@ def open_session(graph: Path | bytes, options: ort.SessionOptions, cuda: bool = 
     except Exception as error:  # ONNX Runtime's exceptions share no base class.
         raise ModelError(f"ONNX Runtime cannot load the graph: {error}") from None
     if cuda and CUDA not in session.get_providers():
-        raise ModelError("ONNX Runtime could not start CUDA: check the driver, and install edged[cuda]")
+        raise ModelError("ONNX Runtime could not start CUDA: check the driver, and install the cuda extra")
     return session
 
 

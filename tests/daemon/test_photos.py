@@ -158,6 +158,16 @@ def test_any_shape_of_photo_fills_the_input(long, short, wide, stretch, interpol
     assert np.abs(pixels - np.array([9, 99, 199])).max() <= 2
 
 
+@given(st.integers(40, 700), st.integers(40, 700))
+def test_resizing_only_what_is_kept_frames_the_photo_as_resizing_all_of_it_does(width, height):
+    y, x = np.mgrid[0:height, 0:width] * 20 / min(width, height)
+    waves = Image.fromarray((np.dstack([np.sin(x), np.sin(y), np.sin(x + y)]) * 100 + 128).astype(np.uint8))
+    whole = waves.resize((max(64, 64 * width // height), max(64, 64 * height // width)), Image.Resampling.BICUBIC)
+    left, top = round((whole.width - 56) / 2), round((whole.height - 56) / 2)
+    expected = np.asarray(whole.crop((left, top, left + 56, top + 56)), float)
+    assert np.abs(prepare(waves, Preprocess(size=(56, 56), resize=(64, 64))) - expected).mean() < 2.5  # A pixel is 20.
+
+
 def test_folders_are_read_without_their_clutter(tmp_path):
     for name in [
         "cafe\u0301/a.txt",

@@ -14,7 +14,9 @@ def new_figure(width_in: float, height_in: float) -> "Figure":
         import matplotlib
         from matplotlib.figure import Figure
     except ImportError:
-        raise InvalidInputError("plots need matplotlib: pip install 'edged[bench]'") from None
+        raise InvalidInputError(
+            "plots need the bench extra: in edged's source folder, pip install '.[bench]'"
+        ) from None
     matplotlib.rcParams.update({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3})  # Names stay text.
     return Figure((width_in, height_in), dpi=120, layout="constrained")
 

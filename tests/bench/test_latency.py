@@ -4,12 +4,14 @@ import io
 import json
 import subprocess
 import sys
+from pkgutil import resolve_name
 
 import pytest
 from kit import daemon, encode, needs, photo, write_model
 from PIL import Image
 
 from edged.errors import InvalidInputError
+from edged_bench.cli import _COMMANDS
 from edged_bench.crosscheck import perf_analyzer
 from edged_bench.options import sweep
 from edged_bench.samples import read_samples
@@ -92,6 +94,11 @@ def test_a_command_imports_only_what_it_needs(command, absent):
     report = subprocess.run(words, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "typer" in imported and not imported & (absent | {"matplotlib"})
+
+
+@pytest.mark.parametrize("place", [place for place, _ in _COMMANDS.values()])
+def test_every_listed_command_exists(place):
+    assert callable(resolve_name(f"edged_bench.{place}"))
 
 
 def test_shrinking_turns_a_photo_upright_and_never_enlarges_it():

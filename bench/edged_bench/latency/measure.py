@@ -9,8 +9,8 @@ from statistics import fmean
 
 from edged.cli.options import Connection
 from edged.client import Client
+from edged.codes import code_of
 from edged.errors import EdgedError
-from edged.rpc.codes import code_of
 from edged.v1 import edged_pb2 as pb
 from edged_bench.callers import INFER, grpc_caller, infer_requests
 from edged_bench.load import Load, Speed, Window
@@ -68,7 +68,7 @@ class Trial:
     feedback_rate: float = 0
 
     def measure(self, *, concurrency: int | None = None, rate: float | None = None) -> Point:
-        target, access = self.connection
+        target, access = self.connection.target, self.connection.access
         requests = infer_requests([sample.photo for sample in self.samples])
         with (
             Client(target, access, self.timeout_s) as client,

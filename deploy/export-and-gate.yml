@@ -31,10 +31,8 @@ jobs:
       - name: Gate
         run: |
           edged serve pool &
-          daemon=$!
-          trap 'kill "$daemon"; wait' EXIT
-          until edged status > /dev/null 2>&1; do kill -0 "$daemon"; sleep 1; done
-          edged-bench latency "$TEST_PHOTOS" --min-accuracy "$MIN_ACCURACY" --max-p99-ms "$MAX_P99_MS"
+          trap 'kill %1; wait' EXIT
+          edged-bench latency "$TEST_PHOTOS" --wait-s 300 --min-accuracy "$MIN_ACCURACY" --max-p99-ms "$MAX_P99_MS"
       - uses: actions/upload-artifact@v4
         with:
           name: pool

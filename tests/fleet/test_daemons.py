@@ -147,13 +147,14 @@ def test_tls_and_a_password_work_and_the_password_is_never_shown(start_store, po
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    tls = "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"
+    tls = "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert
     url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}"
     with start_store(*tls) as store:
         with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
             Store(url).known()
         store.client.config_set("requirepass", "another")
-        with daemon(pool, env={"EDGED_SHARE": f"{url}?ssl_ca_certs={cert}"}) as (server, client):
+        url += f"?ssl_ca_certs={cert}&ssl_certfile={cert}&ssl_keyfile={key}"
+        with daemon(pool, env={"EDGED_SHARE": url}) as (server, client):
             (problem,) = fleet_problems(client)
             assert "password" in problem
             assert client.feedback(client.infer(photo()).ticket, "red")

@@ -117,6 +117,17 @@ def test_a_repeat_is_told_while_the_store_is_down(fleet, store):
     assert tell(b, [1, 2]) == [False, True]
 
 
+def test_labels_wait_for_a_store_that_is_full(fleet, store):
+    a, b = fleet.start(), fleet.start()
+    store.client.config_set("maxmemory", 1)
+    assert tell(a, [1]) == [True]
+    with pytest.raises(EdgedError, match="maxmemory"):
+        a.exchange()
+    store.client.config_set("maxmemory", 0)
+    settle(a, b)
+    assert count(a) == count(b) == 1
+
+
 def test_a_new_replica_starts_with_what_the_others_know(fleet):
     old = fleet.start()
     see(old, 7)
@@ -217,6 +228,14 @@ def test_only_the_tables_that_changed_travel(fleet, store):
     assert b.counters.read(SEEN) == 1
     assert np.array_equal(a.counters.read(large), b.counters.read(large))
     assert all(store.usage()[way] - before[way] < 50_000 for way in ("bytes_in", "bytes_out"))
+
+
+def test_a_replica_in_a_large_fleet_exchanges_less_often(fleet, store):
+    replica = fleet.start()
+    visits = store.client.hincrby(FLEET, "visits", 300)
+    for _ in range(3):
+        replica.exchange_if_due()
+    assert int(store.client.hget(FLEET, "visits")) == visits + 1
 
 
 def test_replicas_that_write_at_once_both_get_in(fleet, monkeypatch):

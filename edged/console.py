@@ -1,5 +1,6 @@
 """What every command shares: where output goes, and how a user's mistake ends."""
 
+import io
 import sys
 from collections.abc import Iterable
 from typing import TypeVar
@@ -23,6 +24,8 @@ def new_app(description: str) -> typer.Typer:
 
 def run(app: typer.Typer) -> None:
     """Run a command. A failure that the user can fix is one message and exit code 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the terminal's encoding.
     try:
         app()
     except (EdgedError, OSError) as error:

@@ -29,6 +29,8 @@ class Row(NamedTuple):
         label, index, thumb = self.said
         if self.overflow:
             raise InvalidInputError("it has more cells than the header: quote a label that holds the separator")
+        if "\N{REPLACEMENT CHARACTER}" in label:
+            raise InvalidInputError('its label is not UTF-8 text: save the sheet as "CSV UTF-8"')
         if label and index:
             raise InvalidInputError("it has both a label and a class_index: keep one")
         if index and not re.fullmatch(r"[0-9]{1,9}([.,]0{1,2})?", index):
@@ -61,17 +63,17 @@ def read_rows(path: Path) -> list[Row]:
     if path.stat().st_size > MAX_BYTES:
         raise InvalidInputError(f"{path} is over the limit of {MAX_BYTES:,} bytes: split it")
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = path.read_bytes().decode("utf-8-sig", errors="replace")  # Only the labels need to be readable.
         for separator in ",;\t":
             records = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
             numbered = enumerate(records, 1)
             if header := _find_header(numbered):
                 return [_row(number, header, cells) for number, cells in numbered if _names(cells) != header]
-    except UnicodeDecodeError:
-        raise InvalidInputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
     except csv.Error as error:
         raise InvalidInputError(f"{path} is not valid CSV, perhaps for an unclosed quote: {error}") from None
-    raise InvalidInputError(f"{path} needs a header row with ticket, and one of {', '.join(_VERDICT_COLUMNS)}")
+    raise InvalidInputError(
+        f"{path} must be CSV UTF-8, with a header row: ticket, and one of {', '.join(_VERDICT_COLUMNS)}"
+    )
 
 
 def _names(cells: list[str]) -> list[str]:

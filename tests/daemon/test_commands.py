@@ -102,6 +102,10 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, text):
     assert verdicts(tmp_path, text) == [("t1", "café, noir", None, None), ("t2", "dog", None, None)]
 
 
+def test_excels_plain_csv_is_read_if_only_other_columns_have_accents(tmp_path):
+    assert verdicts(tmp_path, "photo,ticket,label\r\ncafé,t1,dog".encode("cp1252")) == [("t1", "dog", None, None)]
+
+
 def test_a_sheet_takes_class_indices_and_thumbs(tmp_path):
     found = verdicts(tmp_path, "ticket;Class index;correct\nt1;2,0;\nt2;;TRUE\nt3;;no\nt4;0;FALSE")
     assert found == [("t1", None, 2, None), ("t2", None, None, True), ("t3", None, None, False), ("t4", None, 0, None)]

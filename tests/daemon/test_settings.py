@@ -1,15 +1,16 @@
 """What people type and save: settings, labels and cards."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import write_model
+from kit import REPO, write_model
 
 from edged.card import read_card
-from edged.config import load_settings
+from edged.config import Settings, load_settings
 from edged.errors import InvalidInputError, ModelError
 from edged.labels import LabelSet
 
@@ -18,6 +19,11 @@ def test_defaults_are_loopback_adaptive_and_state_beside_the_pool():
     settings = load_settings(["models/pool/"])
     assert (settings.listen, settings.policy, settings.ensemble_size) == ("127.0.0.1:50051", "adaptive", 3)
     assert settings.state_folder == Path("models/pool.state").absolute()
+
+
+def test_the_reference_lists_every_setting():
+    listed = re.findall(r"^\| `--([a-z-]+)`", (REPO / "docs/reference.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert {name.replace("-", "_") for name in listed} == set(Settings.model_fields) - {"pool"}
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):

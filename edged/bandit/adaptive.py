@@ -16,6 +16,7 @@ from edged.bandit.plan import Leg, Plan, Route
 from edged.bandit.playbook import NO_VOTE, Playbook
 from edged.bandit.policy import Policy, Setup
 from edged.bandit.terms import CellReport, Context, Floats, Reason, Report, Trace
+from edged.bandit.tilts import tilt_lessons
 from edged.bandit.trust import audit_trust, label_trust
 from edged.bandit.votes import vote_lesson
 from edged.bandit.watch import Watch
@@ -24,8 +25,8 @@ _PROGRESS = Table("adaptive/progress", (2,))  # Audits and verdicts, which say w
 _LOOK_EVERY, _LOOK_EVERY_S, _PLAN_EVERY_S = 50, 5, 600
 
 _BUSY, _SWAMPED = 0.5, 0.8  # Loads.
-_SURE_MARGIN, _SURE_RARITY = 0.5, 8  # A photo with such a first margin teaches less, and is audited less often.
-_CHECK_SHARE = 0.015  # Of the compute.
+_SURE_MARGIN, _SURE_RARITY = 0.5, 6  # A photo with such a first margin teaches less, and is audited less often.
+_CHECK_SHARE = 0.01  # Of the compute.
 
 
 def adaptive_lessons(trace: Trace, label: int | None) -> list[Increment]:
@@ -35,6 +36,8 @@ def adaptive_lessons(trace: Trace, label: int | None) -> list[Increment]:
         jury = Jury(trace.said, trace.answer)
         increments += audit_lessons(trace, jury, jury.truth(label))
         increments += [] if label is None else label_trust(trace, label)
+    if trace.reason is not Reason.ASKED:  # A folder to teach from need not have the classes that the traffic has.
+        increments += tilt_lessons(trace, label)
     voters = tuple(said for said in trace.said[: trace.panel or None] if said.weight > 2 * NO_VOTE)
     if len(voters) > 1:
         increments.append(vote_lesson(trace._replace(said=voters), label))

@@ -21,7 +21,7 @@ from edged.bandit.terms import Floats, Reason, Trace
 MARGINS = np.array([0, 0.05, 0.1, 0.16, 0.24, 0.34, 0.46, 0.6, 0.75, 0.9])  # Where each bin starts.
 BINS = len(MARGINS)
 
-_LABELLED_FOR_HALF = 2500  # Once labelled audits stand for so many photos, they count as much as the jury.
+_LABELLED_FOR_HALF = 3000  # Once labelled audits stand for so many photos, they count as much as the jury.
 _PHOTOS_FOR_HALF = 100  # Once audits with a new model stand for so many photos, those made without it count half.
 _NAME = re.compile(r"adaptive/(regret|taught|reported|moves)/([0-8])/([1-9]\d?)((?:/[0-9a-f]{12}:[1-9]\d?)+)")
 

@@ -78,8 +78,9 @@ class Bandit:
         said = tuple(plan.said.values())
         weight = 0.0 if plan.reason is Reason.DEADLINE else route.weight  # An audit cut short has no fair verdict.
         panel = sum(step.model in route.panel for step in said) if weight else 0
+        classes = len(scores) if said[0].tilts else 0
         head = plan.context, settings.policy, self._grid, plan.reason
-        trace = Trace(*head, answer, score, confidence, weight, said, settings.ensemble_size, panel)
+        trace = Trace(*head, answer, score, confidence, weight, said, settings.ensemble_size, panel, classes)
         if not settings.frozen:
             self._policy.observe(plan, trace)
         return Outcome(scores, trace)

@@ -16,6 +16,7 @@ class Leg(NamedTuple):
     step: int
     weight: float  # Its vote in the fusion, above 0.
     enough: float = math.inf  # The margin between the best two classes at which to stop before this step.
+    factors: Probabilities | None = None  # What to multiply its probabilities by.
 
 
 class Route(NamedTuple):
@@ -83,15 +84,19 @@ class Plan:
 
     def tell(self, probabilities: Probabilities | None) -> None:
         """The result of the step that `next` gave. None leaves its whole model out of the answer."""
-        index, weight, _ = self._leg
+        index, weight, _, factors = self._leg
         step = self._steps[index]
         if probabilities is None:
             self.failed.add(step.model)
             for earlier in range(index - step.stage, index):
                 del self.said[earlier], self._heard[earlier]
             return
+        if factors is not None:
+            probabilities = probabilities * factors / probabilities.dot(factors)
+        classes, values = best(probabilities, TOP)
+        tilts = () if factors is None else tuple([math.log(factors.item(each)) for each in classes])
         self._heard[index] = probabilities
-        self.said[index] = Said(step.model, step.stage, *best(probabilities, TOP), weight)
+        self.said[index] = Said(step.model, step.stage, classes, values, weight, tilts)
 
     def finish(self) -> Outcome:
         if not self.said:

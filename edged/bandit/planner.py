@@ -11,10 +11,11 @@ from edged.bandit.estimates import nearby, shrunk
 from edged.bandit.lattice import Lattice
 from edged.bandit.terms import Floats
 
-# At an effort of 1: the accuracy that running a step of typical cost must gain, and the most that plans may lose
-# against the best fixed ensemble.
-_PRICE, _MOST_LOSS = 0.016, 0.008
-_LADDER = np.array([6, 4, 2.5, 1.6, 1, 0.8, 0.63, 0.5, 0.37, 0.25, 0.15, 0.07, 0.01])  # The prices tried, by that one.
+# All three are for an effort of 1. What running a step of typical cost must gain:
+_PRICE = 0.014
+_SMALL_LOSS = 0.007  # Against the most accurate plan. A higher price is taken if it loses no more than this.
+_MOST_LOSS = 0.009  # Against the best fixed ensemble. A lower price is taken to lose no more than this.
+_LADDER = np.array([8, 5, 3, 2, 1.5, 1, 0.8, 0.63, 0.45, 0.3, 0.15, 0.07, 0.01])  # The prices tried, as multiples.
 _PRICES = len(_LADDER)
 
 # What is assumed until audits say otherwise: regret falls with the margin, and each step removes some of it.
@@ -84,9 +85,11 @@ class Frontier:
         self._ensemble_loss = max((weights @ stopping).min(), self.loss.min())
 
     def choose(self, haste: float) -> int:
-        """The highest price, up to `haste` times the usual, whose plans lose no more than they may."""
-        allowed = self.loss <= self._ensemble_loss + haste * _MOST_LOSS / self._effort
-        return int((allowed & (haste >= _LADDER)).argmax())
+        """The price to plan at, with the effort divided by `haste`."""
+        allowance = haste / self._effort
+        usual = (haste >= _LADDER) & (self.loss <= self._ensemble_loss + allowance * _MOST_LOSS)
+        higher = (2 * haste >= _LADDER) & (self.loss <= self.loss.min() + allowance * _SMALL_LOSS)
+        return int((usual | higher).argmax())
 
     def chain(self, cell: int, price: int) -> Chain:
         lattice, row = self._lattice, self._nearest[cell]

@@ -14,11 +14,12 @@ from edged.bandit.plan import Leg, Route
 from edged.bandit.planner import Frontier
 from edged.bandit.policy import Setup
 from edged.bandit.terms import Floats, Reason
+from edged.bandit.tilts import read_tilts
 from edged.bandit.trust import TRIAL_AUDITS, Trust
 
 NO_VOTE = 1e-6
 
-_PRESSURES = ((1, Reason.CONFIDENT), (2.5, Reason.LOAD), (6, Reason.LOAD))  # What each divides the effort by.
+_PRESSURES = ((1, Reason.CONFIDENT), (3, Reason.LOAD), (8, Reason.LOAD))  # What each divides the effort by.
 _GUESTS = 10  # The most models from off the panel in one audit.
 # Audits take this much compute for each unit that plans take: the most, at first, and the least, for ever.
 _MOST_SPEND, _LEAST_SPEND = 2, 0.02
@@ -31,6 +32,7 @@ class Playbook:
     def __init__(self, setup: Setup, live_costs_ms: list[float], benched: tuple[str, ...], last: Self | None) -> None:
         self._setup, self._live_costs_ms, self.benched = setup, live_costs_ms, benched
         self.trust, self.calibration = Trust(setup), Calibration(setup)
+        self._tilts = read_tilts(setup, self.calibration.fairness)
         costs_ms: Floats = np.maximum(live_costs_ms, 1e-6)
         self.costs_ms: Floats = self.trust.lasting_costs_ms(costs_ms) if setup.settings.frozen else costs_ms
         audits = self.trust.audits.sum(axis=0)
@@ -75,11 +77,8 @@ class Playbook:
 
     def audit(self, cell: int, reason: Reason, weight: float) -> Route:
         """One that the caller asked for runs every model. Others run the panel and some guests."""
-        steps, votes = self._setup.steps, self.trust.votes[cell].tolist()
-        legs = [
-            Leg(step, NO_VOTE if steps[step].model in self.benched else votes[step])
-            for step in self._steps + (self._others if reason is Reason.ASKED else self._guests)
-        ]
+        steps = self._steps + (self._others if reason is Reason.ASKED else self._guests)
+        legs = [self._leg(cell, step) for step in steps]
         return Route(legs, self._live_costs_ms, reason, weight=weight, panel=self._panel)
 
     def witness(self, first: int) -> int | None:
@@ -100,7 +99,10 @@ class Playbook:
     def _plan_ms(self) -> float:
         return self._frontier.cost_ms.item(self._frontier.choose(1))
 
+    def _leg(self, cell: int, step: int, enough: float = math.inf) -> Leg:
+        vote = NO_VOTE if self._setup.steps[step].model in self.benched else self.trust.votes.item(cell, step)
+        return Leg(step, vote, enough, None if self._tilts is None else self._tilts[step, cell])
+
     def _route(self, cell: int, price: int, early: Reason) -> Route:
-        chain = ((self._steps[step], enough) for step, enough in self._frontier.chain(cell, price))
-        legs = [Leg(step, self.trust.votes.item(cell, step), enough) for step, enough in chain]
+        legs = [self._leg(cell, self._steps[step], enough) for step, enough in self._frontier.chain(cell, price)]
         return Route(legs, self._live_costs_ms, Reason.COMPLETE if early is Reason.CONFIDENT else early, early)

@@ -40,6 +40,7 @@ class Said(NamedTuple):
     classes: tuple[int, ...]
     probabilities: tuple[float, ...]
     weight: float = 1.0  # Its vote in the fusion.
+    tilts: tuple[float, ...] = ()  # If its probabilities were corrected, the logarithm of the factor for each.
 
 
 class Reason(Enum):
@@ -70,6 +71,7 @@ class Trace(NamedTuple):
     said: tuple[Said, ...]
     ensemble_size: int = 1
     panel: int = 0  # How many of an audit's first steps may appear in plans. The rest were on trial.
+    classes: int = 0  # How many the pool has, if steps have tilts.
 
     @property
     def cell(self) -> str:

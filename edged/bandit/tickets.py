@@ -18,11 +18,11 @@ MAX_GRID_CELLS = 4096
 
 _KEY_ID_BYTES, _TAG_BYTES = 3, 12
 _POLICIES, _REASONS = get_args(PolicyName), tuple(Reason)
-# Format, id length, issued, label set, policy, reason, grid, B, panel, context, score, confidence, weight.
-_HEAD = struct.Struct("<BBI6sBBBBBB3f3e")
-_STEP = struct.Struct("<6sBe")  # The model, the stage and the number of classes in four bits each, and the vote.
+# Format, id length, issued, label set, policy, reason, grid, B, panel, classes, context, score, confidence, weight.
+_HEAD = struct.Struct("<BBI6sBBBBBBB3f3e")
+_STEP = struct.Struct("<6sBe")  # The model; the stage, tilts and classes in 4, 2 and 2 bits; and the vote.
 _MAX_VOTE = 65_504  # The largest half-precision number.
-_CLASS_BYTES = 3
+_CLASS_BYTES, _TILT_SCALE = 3, 100
 _TEXT = re.compile(r"t[A-Za-z0-9_-]+")
 
 
@@ -73,16 +73,21 @@ def pack(ticket: Ticket) -> bytes:
         *trace.grid,
         trace.ensemble_size,
         trace.panel,
+        trace.classes,
         *trace.context,
         trace.score,
         trace.confidence,
         trace.weight,
     )
     parts = [head, ticket.id, trace.answer.to_bytes(_CLASS_BYTES)]
-    for model, stage, classes, probabilities, vote in trace.said:
-        parts.append(_STEP.pack(bytes.fromhex(model), stage << 4 | len(classes), min(vote, _MAX_VOTE)))
+    for model, stage, classes, probabilities, vote, tilts in trace.said:
+        parts.append(
+            _STEP.pack(bytes.fromhex(model), stage << 4 | len(tilts) << 2 | len(classes), min(vote, _MAX_VOTE))
+        )
         parts += [index.to_bytes(_CLASS_BYTES) for index in classes]
-        parts.append(struct.pack(f"<{len(classes)}e", *probabilities))
+        parts.append(
+            struct.pack(f"<{len(classes)}e{len(tilts)}b", *probabilities, *(round(t * _TILT_SCALE) for t in tilts))
+        )
     return b"".join(parts)
 
 
@@ -90,8 +95,8 @@ def unpack(body: bytes) -> Ticket:
     if body and body[0] > FORMAT:
         raise UnknownTicketError(f"the ticket has format {body[0]}, and this edged reads {FORMAT}: upgrade edged")
     try:
-        version, id_bytes, issued, label_set, policy, reason, features, side, size, panel, *numbers = _HEAD.unpack_from(
-            body
+        version, id_bytes, issued, label_set, policy, reason, features, side, size, panel, classes, *numbers = (
+            _HEAD.unpack_from(body)
         )
         start = _HEAD.size + id_bytes
         answer = int.from_bytes(body[start : start + _CLASS_BYTES])
@@ -99,7 +104,7 @@ def unpack(body: bytes) -> Ticket:
         context, (score, confidence, weight) = Context(*numbers[:3]), numbers[3:]
         grid = Grid(features, side)
         name, why = _POLICIES[policy], _REASONS[reason]
-        trace = Trace(context, name, grid, why, answer, score, confidence, weight, said, size, panel)
+        trace = Trace(context, name, grid, why, answer, score, confidence, weight, said, size, panel, classes)
     except (struct.error, IndexError):
         raise _malformed() from None
     shares = [score, confidence, *(share for step in said for share in step.probabilities)]
@@ -110,6 +115,7 @@ def unpack(body: bytes) -> Ticket:
         and all(0 <= number < 1e9 for number in numbers)
         and all(0 <= share <= 1.01 for share in shares)
         and all(len(step.classes) >= 2 and 0 <= step.weight <= _MAX_VOTE for step in said)
+        and all(len(step.tilts) in (0, len(step.classes)) for step in said)
         and size >= 1
         and 0 < len(said) == len({step[:2] for step in said})
     ):
@@ -121,11 +127,13 @@ def _unpack_said(body: bytes, start: int) -> tuple[Said, ...]:
     said = []
     while start < len(body):
         model, shape, vote = _STEP.unpack_from(body, start)
-        stage, count = divmod(shape, 16)
+        stage, tilted, count = shape >> 4, shape >> 2 & 3, shape & 3
         first, end = start + _STEP.size, start + _STEP.size + count * _CLASS_BYTES
         classes = tuple(int.from_bytes(body[at : at + _CLASS_BYTES]) for at in range(first, end, _CLASS_BYTES))
-        said.append(Said(model.hex(), stage, classes, struct.unpack_from(f"<{count}e", body, end), vote))
-        start = end + 2 * count
+        numbers = struct.unpack_from(f"<{count}e{tilted}b", body, end)
+        tilts = tuple(tilt / _TILT_SCALE for tilt in numbers[count:])
+        said.append(Said(model.hex(), stage, classes, numbers[:count], vote, tilts))
+        start = end + 2 * count + tilted
     return tuple(said)
 
 

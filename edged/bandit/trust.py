@@ -30,7 +30,7 @@ def _table(model: str, stage: int) -> Table:
 def audit_trust(setup: Setup, plan: Plan, trace: Trace, jury: Jury) -> list[Increment]:
     cell, increments = cell_of(trace.context), []
     believed = dict(zip(plan.said, jury.belief[jury.votes.argmax(axis=1)].tolist(), strict=True))
-    for index, vote, _ in plan.route.legs:
+    for index, vote, *_ in plan.route.legs:
         step, cost_ms = setup.steps[index], plan.route.costs_ms[index]
         timing = (1, math.log(cost_ms)) if cost_ms else (0, 0)
         amounts = np.array(

@@ -59,7 +59,7 @@ def adopt(path: Path, labels: Sequence[str], hints: Hints) -> Draft:
 
     original = _Original(session, feed, shape[0])
     pictures = patterns(preprocess)
-    output = _choose_output(original.scores(pictures), len(labels), hints.output)
+    output = _choose_output(original.scores(pictures), labels, hints.output)
     softmax = _are_logits(original.scores(pictures)[output], hints.scores)
 
     def reference(pixels: Pixels) -> NDArray[np.float64]:
@@ -146,13 +146,14 @@ def _preprocess(sides: Sequence[int | None], hints: Hints) -> Preprocess:
         raise InvalidInputError(f"check --size and --resize: {describe(error)}") from None
 
 
-def _choose_output(scores: dict[str, NDArray[Any]], classes: int, chosen: str | None) -> str:
-    fitting = [name for name, values in scores.items() if values.shape[1] == classes and chosen in (None, name)]
+def _choose_output(scores: dict[str, NDArray[Any]], labels: Sequence[str], chosen: str | None) -> str:
+    fitting = [name for name, values in scores.items() if values.shape[1] == len(labels) and chosen in (None, name)]
     if len(fitting) == 1:
         return fitting[0]
     found = ", ".join(f"{name!r} has {values.shape[1]:,}" for name, values in scores.items())
     fix = "choose one with --output" if fitting or chosen else "list every class, any background class too, and no more"
-    raise InvalidInputError(f"expected one output with a score for each of the {classes:,} labels, but {found}: {fix}")
+    given = f"{len(labels):,} labels ({labels[0]!r:.40} to {labels[-1]!r:.40})"
+    raise InvalidInputError(f"expected one output with a score for each of the {given}, but {found}: {fix}")
 
 
 def _are_logits(scores: NDArray[Any], told: str | None) -> bool:

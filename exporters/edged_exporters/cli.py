@@ -49,11 +49,12 @@ def export(
     """Export a model, check it against the original, and add it to a pool. A failure leaves the pool as it was."""
     from edged_exporters import adopting, exporting
     from edged_exporters.label_files import read_labels
+    from edged_exporters.labels import checked
 
     for photos in (int8, fp16):
         if photos and not photos.is_dir():
             raise InvalidInputError(f"{photos} is not a folder: name a folder of photos like those you will serve")
-    names = read_labels(labels) if labels else None
+    names = checked(read_labels(labels)) if labels else None
     hints = adopting.Hints(
         mean=_numbers("--mean", mean),
         std=_numbers("--std", std),
@@ -101,7 +102,8 @@ def _torch_sources(source: str, labels: list[str] | None) -> "list[Source]":
 
         return [replace(model, labels=labels or model.labels) for model in sources(Path(source))]
     except ModuleNotFoundError as error:
-        raise InvalidInputError(f"exporting {source} needs {error.name}: pip install 'edged[train]'") from None
+        fix = "install the train extra: in edged's source folder, pip install '.[train]'"
+        raise InvalidInputError(f"exporting {source} needs {error.name}, so {fix}") from None
 
 
 def _numbers(option: str, text: str | None) -> list[float] | None:

@@ -12,6 +12,8 @@ from edged.errors import InvalidInputError
 
 _MAX_LITERAL_CHARACTERS = 1_000_000  # Python's parser takes a hundred times this in memory.
 _HEADING = re.compile(r"(class|label|categor(y|ie)|name)(e?s)?([ _]?names?)?", re.IGNORECASE)
+_STRUCTURE = re.compile(r"""\{|\[\s*["'\[{\d]""")
+_NUMBERED = re.compile(r'"?[\d.]+"?[,;\t]|.*[,;\t]"?\d+(\.0)?"?$')
 _FORMS = "give one label on each line, two columns of class index and label, or a JSON list or object"
 
 
@@ -23,11 +25,14 @@ def read_labels(path: Path) -> list[str]:
         raise InvalidInputError(f"{path} is larger than the limit of {MAX_CARD_BYTES:,} bytes: {_FORMS}")
     try:
         text = data.decode(json.detect_encoding(data)).strip()
-        return _from_structure(_parse(text)) if re.match(r"""\{|\[\s*["'\[{\d]""", text) else _from_lines(text)
+        names = _from_structure(_parse(text)) if _STRUCTURE.match(text) else _from_lines(text)
     except UnicodeDecodeError:
         raise InvalidInputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (ValueError, TypeError, SyntaxError, RecursionError, csv.Error) as error:
         raise InvalidInputError(f"cannot read labels from {path} ({error}): {_FORMS}") from None
+    if odd := next((name for name in names if re.search(r"[\x00-\x1f\x7f]", name)), None):
+        raise InvalidInputError(f"the label {odd!r:.80} in {path} holds a control character: {_FORMS}")
+    return [name.replace("\xa0", " ") for name in names]
 
 
 def _parse(text: str) -> object:
@@ -73,11 +78,8 @@ def _from_lines(text: str) -> list[str]:
         return next((rows[0] for rows in _tables(lines) if len(rows[0]) > 1), lines)
     names = [line.strip("\t,;") for line in lines]
     names = [next(csv.reader([name]))[0] if re.fullmatch(r'"([^"]|"")*"', name) else name for name in names]
-    if (
-        len(names) > 2
-        and sum(bool(re.match(r'"?\d+"?[,;\t]|.*[,;\t]"?\d+"?$', name)) for name in names) > len(names) / 2
-    ):
-        raise ValueError("its class indices must count from 0 or 1, with no gap or repeat, one on every row")
+    if len(names) > 2 and sum(bool(_NUMBERED.match(name)) for name in names) > len(names) / 2:
+        raise ValueError("each row needs a whole class index, counting from 0 or 1 with no gap or repeat")
     return names[1:] if names and _HEADING.fullmatch(names[0]) else names
 
 

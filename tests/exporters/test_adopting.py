@@ -85,7 +85,7 @@ def test_adoption_never_imports_torch(tmp_path):
     command = [sys.executable, "-c", script, "--out", tmp_path / "pool"]
     subprocess.run([*command, *colour_model(tmp_path), *NORMALISED], check=True)
     assert read_card(tmp_path / "pool/colours").labels == kit.COLOURS
-    assert "edged[train]" in subprocess.run([*command, "timm:resnet18"], capture_output=True, text=True).stderr
+    assert "train extra" in subprocess.run([*command, "timm:resnet18"], capture_output=True, text=True).stderr
 
 
 @pytest.mark.parametrize(

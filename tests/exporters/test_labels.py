@@ -22,7 +22,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "café\nhot dog\ntea",
         "cafe\u0301 \r\n hot dog\r\ntea\r\n\r\n",
         'label\n"café"\n"hot dog"\n"tea"\n',
-        "café, hot dog, tea",
+        "café, hot\xa0dog, tea",
         "0 café\n1 hot dog\n2 tea",
         "0: café\n1: hot dog\n2: tea",
         "1. café\n2. hot dog\n3. tea",
@@ -56,6 +56,8 @@ def test_names_that_look_like_structure_stay_names(tmp_path, names):
         ('{"0": "cat", "2": "dog"}', "no gap"),
         ("0,cat,pet\n1,dog,pet", "3 columns"),
         ('["cat", "dog"', "cannot read labels"),
+        ("0.0,cat\n1.0,dog\n2.0,owl", "whole class index"),
+        ("cat\tpet\ndog\tpet", "control character"),
         ('["cat", ""]', "empty label"),
     ],
 )

@@ -59,11 +59,12 @@ class Adaptive(Policy):
 
     def routes(self, contexts: Sequence[Context], load: float, audit: bool) -> list[Route]:
         self._requests += len(contexts)
-        playbook = self._current()
+        playbook = self._current(with_routes=not audit)
         if audit:
             return [playbook.audit(cell_of(context), Reason.ASKED, 1.0) for context in contexts]
-        routes = playbook.routes[(load >= _BUSY) + (load >= _SWAMPED)]
-        if self.setup.settings.frozen or load >= _BUSY:
+        frozen = self.setup.settings.frozen
+        routes = playbook.routes[0 if frozen else (load >= _BUSY) + (load >= _SWAMPED)]
+        if frozen or load >= _BUSY:
             return [routes[cell_of(context)] for context in contexts]
         return [self._explore(playbook, cell, routes[cell], 1 - load / _BUSY) for cell in map(cell_of, contexts)]
 
@@ -120,12 +121,15 @@ class Adaptive(Policy):
         route = playbook.audit(cell, Reason.AUDIT, sure_weight if margin >= _SURE_MARGIN else 1.0)
         return route if 2 * sum(route.costs_ms[leg.step] for leg in route.legs) < remaining_ms else None
 
-    def _current(self) -> Playbook:
+    def _current(self, with_routes: bool = False) -> Playbook:
         playbook = self._playbook
         due = self._requests >= self._look_at or self.setup.clock() - self._looked_s > _LOOK_EVERY_S
         if (playbook is None or due) and self._planning.acquire(blocking=playbook is None):
             try:
-                self._playbook = playbook = self._look(self._playbook)
+                playbook = self._look(self._playbook)
+                if with_routes:
+                    playbook.routes  # noqa: B018  (found before other threads can wait for them)
+                self._playbook = playbook
             finally:
                 self._planning.release()
         assert playbook

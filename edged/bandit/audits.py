@@ -18,7 +18,7 @@ from edged.bandit.lattice import Indices, Lattice, fits, lattice_of, overlap
 from edged.bandit.policy import Setup
 from edged.bandit.terms import Floats, Reason, Trace
 
-MARGINS = np.array([0, 0.05, 0.1, 0.16, 0.24, 0.34, 0.46, 0.6, 0.75, 0.9])  # Where each bin starts.
+MARGINS = np.array([0, 0.05, 0.1, 0.16, 0.24, 0.34, 0.46, 0.6, 0.75, 0.88, 0.96])  # Where each bin starts.
 BINS = len(MARGINS)
 
 _LABELLED_FOR_HALF = 3000  # Once labelled audits stand for so many photos, they count as much as the jury.

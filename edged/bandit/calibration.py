@@ -1,5 +1,7 @@
 """Scores that mean what they say: the confidence, plus what such confidence has been seen to miss by."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from edged.bandit.cells import CELLS, cell_of
@@ -13,6 +15,7 @@ _TAUGHT, _REPORTED = range(2)
 _SMOOTHING = 0.3 ** abs(np.arange(_BINS) - np.arange(_BINS)[:, None]) ** 2
 
 
+@lru_cache(1024)
 def _table(model: str) -> Table:
     """For plans that start with the model: verdicts, those that were right, and the sum of their confidence."""
     return Table(f"adaptive/scores/{model}", (2, CELLS, _LENGTHS, _BINS, 3), HALF_LIFE_PERIODS)

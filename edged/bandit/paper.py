@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,11 +21,13 @@ SLOTS = Table("paper/slots", (1,))
 Choice = tuple[Iterable[int], Reason]  # Indices of models, and why those.
 
 
+@lru_cache(1024)
 def _accuracy_table(model: str, grid: Grid) -> Table:
     """The paper's C and E, by cell."""
     return Table(f"paper/accuracy/{grid.features}x{grid.side}/{model}", (grid.cells, 2))
 
 
+@lru_cache(1024)
 def _labels_table(grid: Grid) -> Table:
     return Table(f"paper/labels/{grid.features}x{grid.side}", (grid.cells,))
 

@@ -93,7 +93,9 @@ class Playbook:
     def _frontier(self) -> Frontier:
         lattice = lattice_of(tuple(self._panel.items()), min(self._setup.ensemble_size, len(self._panel)))
         evidence = read_evidence(self._setup, lattice, self.calibration.fairness)
-        return Frontier(lattice, evidence, self.costs_ms[self._steps], self._setup.settings.effort)
+        # With no labels the jury cannot see the errors that its models share, so it underrates what a plan loses.
+        caution = 1 + 0.35 / (1 + max(self.calibration.labels.sum(), 0) / 200)
+        return Frontier(lattice, evidence, self.costs_ms[self._steps], caution * self._setup.settings.effort)
 
     @cached_property
     def _plan_ms(self) -> float:

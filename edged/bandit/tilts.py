@@ -1,5 +1,7 @@
 """Corrects a step that names some classes too often in a cell, as models do on photos unlike those they trained on."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from edged.bandit.cells import CELLS, cell_of
@@ -12,6 +14,7 @@ MAX_CLASSES = 100  # With more, the tables are large and each class sees too few
 _PRECISION, _MAX_TILT = 8, 0.8
 
 
+@lru_cache(1024)
 def _table(model: str, stage: int, classes: int) -> Table:
     """One Newton step for each class: its information, and that times its tilt."""
     return Table(f"adaptive/tilts/{model}:{stage}", (CELLS, 2, classes), HALF_LIFE_PERIODS)

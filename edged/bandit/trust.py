@@ -59,10 +59,10 @@ class Trust:
         self._accuracy = np.clip(borrowed(sums[_BELIEVED], sums[_JUDGED], typical, 20), 0.02, 0.97)
 
         log_odds = np.log(self._accuracy / (1 - self._accuracy))
-        exits = np.array([step.exit_weight for step in setup.steps])
-        for stages in setup.stages.values():
-            exits[stages] /= exits[stages].sum()
-        guess = np.log(exits) + log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03))
+        guess = log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03))
+        for stages in setup.stages.values():  # An early exit weighs no more than its card or its accuracy allows.
+            exits = np.array([setup.steps[stage].exit_weight for stage in stages])
+            guess[:, stages] = np.minimum(guess[:, stages], guess[:, stages[-1:]] + np.log(exits / exits[-1]))
         log_votes = np.clip(fit_log_votes(setup, guess), -_MAX_LOG_VOTE, _MAX_LOG_VOTE)
         self.votes: Floats = np.exp(log_votes)
         # By step, how far its vote now is from the one that its audits were judged with.

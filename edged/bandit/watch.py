@@ -68,10 +68,12 @@ class Watch:
         for model in (*answers, *plan.failed):
             suspicion, trials, agreed = self._setup.read(_table(model)).tolist()
             suspicion, history = min(max(suspicion, 0), _MOST), (0, 0)
-            evidence = _FAILURE if model in plan.failed else -0.1
+            evidence = _FAILURE if model in plan.failed else -1.0
             if model in answers and len(answers) >= 3:
-                ((answer, votes),) = (tally - Counter([answers[model]])).most_common(1)
-                if 2 * votes >= len(answers):
+                votes, answer = max((count - (each == answers[model]), each) for each, count in tally.items())
+                if 2 * votes < len(answers):
+                    evidence = 0
+                else:
                     agrees = answer == answers[model]
                     history = (1, agrees) if suspicion < _BENCH / 2 else history
                     # Only a change counts: a model that always dissented may be the only one that is right.

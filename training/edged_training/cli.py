@@ -133,7 +133,7 @@ def _train_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise EdgedError(f"training needs {error.name}: install edged[train]") from None
+        raise EdgedError(f"training needs {error.name}: in edged's source folder, pip install '.[train]'") from None
 
 
 def main() -> None:

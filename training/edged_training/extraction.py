@@ -18,7 +18,7 @@ from edged_training.trainer import batches
 
 Extractor = Callable[[Pixels], Tensor]  # Gives the exits' pooled features side by side, on the CPU.
 
-SAMPLE_PHOTOS = 48  # Two thirds calibrate int8, and the rest judge it.
+SAMPLE_PHOTOS = 32  # Half calibrate int8, and half judge it.
 _MAX_ERROR = 0.25  # As a share of how far photos' features lie from their mean.
 
 
@@ -52,7 +52,7 @@ def in_int8(network: MultiExit, preprocess: Preprocess, sample: Pixels, devices:
     from edged_exporters.source import Source
     from edged_exporters.tracing import trace
 
-    calibration, held_out = np.split(sample, [len(sample) * 2 // 3])
+    calibration, held_out = np.split(sample, 2)
     wanted = exact(network, devices)(held_out)
     source = Source(
         name="features",

@@ -1,5 +1,6 @@
 """One command from start to end: read the folder, train, write the run."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def train(settings: Joint | Finetune, data: Path, folder: Path, devices: Devices
                 run.finish([one.model for one in trained])
     if devices.leads:
         show_results(run)
-        export = shlex.join(["edged-export", str(folder), "--out", "POOL", "--int8", str(data)])
+        photos = os.path.commonpath([example.path for example in dataset.splits["train"]])
+        export = shlex.join(["edged-export", str(folder), "--out", "POOL", "--int8", photos])
         out.print(printable(f"Every class of every model is in {run.results}. Next: {export}"), soft_wrap=True)
 
 

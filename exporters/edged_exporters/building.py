@@ -15,7 +15,7 @@ from edged.card import CARD_FILE, Card, File, Stage, describe
 from edged.errors import InvalidInputError, ModelError
 from edged.models.machine import use_cuda
 from edged.models.network import Network
-from edged_exporters.checks import MIN_CONFIDENT_PHOTOS, Verdict, check_parity, gate
+from edged_exporters.checks import MIN_CONFIDENT_PHOTOS, Verdict, check_batching, check_parity, gate
 from edged_exporters.draft import Draft, Feed
 from edged_exporters.fp16 import halve
 from edged_exporters.framing import frame
@@ -81,8 +81,7 @@ class _Builder:
 
     def int8(self, fp32: Network, photos: Sample) -> _Trial:
         candidate = self.open(self.write(*quantise(self.draft, photos.calibration), "int8"))
-        few = photos.held_out[:4]
-        check_parity(candidate, few, np.concatenate([candidate.predict(photo[None]) for photo in few], axis=1))
+        check_batching(candidate, photos.held_out[:4])
         return candidate, gate(fp32, candidate, photos.held_out)
 
     def fp16(self, fp32: Network, photos: Sample) -> _Trial:

@@ -1,4 +1,4 @@
-"""What a graph must pass before it is published. Both checks run it as the daemon does."""
+"""What a graph must pass before it is published. Every check runs it as the daemon does."""
 
 import time
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ MIN_SPEEDUP = 1.1
 MIN_AGREEMENT = 0.97
 CONFIDENT = 0.5
 MIN_CONFIDENT_PHOTOS = 10
+_MAX_MOVED = 0.05  # The share of probability.
 _CUDA_BATCH = 16
 
 
@@ -36,6 +37,13 @@ def check_parity(network: Network, pictures: Pixels, expected: NDArray[np.floati
             )
         worst = max(worst, error)
     return worst
+
+
+def check_batching(network: Network, photos: Pixels) -> None:
+    """Fail if a photo's answer depends on its batch by more than rounding to bytes explains."""
+    alone = np.concatenate([network.predict(photo[None]) for photo in photos], axis=1)
+    if (moved := np.abs(network.predict(photos) - alone).sum(2).max() / 2) > _MAX_MOVED:
+        raise ModelError(f"in a batch, {moved:.0%} of a photo's probability moves to other classes")
 
 
 @dataclass(frozen=True)

@@ -145,9 +145,10 @@ def _story(result: "Exported", pool: Path) -> str:
     card, preprocess = result.card, result.card.preprocess
     resize, size = (f"{width}x{height}" for width, height in (preprocess.resize, preprocess.size))
     stages = f", {len(card.stages)} stages" if len(card.stages) > 1 else ""
+    crop = "" if preprocess.stretch and size == resize else f" and cropped to {size}"
     lines = [
         f"Exported {pool / result.name}: {card.precision}, {len(card.labels):,} classes{stages}",
-        f"photos are {'stretched to' if preprocess.stretch else 'scaled to cover'} {resize} and cropped to {size}",
+        f"photos are {'stretched to' if preprocess.stretch else 'scaled to cover'} {resize}{crop}",
         f"fp32 matches the original within {result.parity_error:.1e} in every log-probability",
     ]
     for precision, verdict in (("int8", result.int8), ("fp16", result.fp16)):

@@ -7,7 +7,8 @@ from typing import TypeVar
 from edged.console import progress
 from edged.models.machine import usable_cores
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 _MAX_THREADS = 4  # During calibration, each holds every feature map of one photo.
 

@@ -1,12 +1,15 @@
 import json
 import shutil
 
+import kit
 import numpy as np
 import pytest
 from exporters.tiny import NORMALISED, answers, colour_model, exported, photo_folder, pictures, refusal
 
 from edged.card import Preprocess, read_card
 from edged.checkup import check_pool
+from edged.errors import ModelError
+from edged.models.network import Network
 from edged_exporters import checks
 from edged_exporters.checks import judge
 from edged_exporters.pictures import sample
@@ -112,3 +115,9 @@ def test_when_fp16_fails_a_gpu_gets_fp32_and_not_int8(tmp_path, photos, monkeypa
     model = report(tmp_path, "--int8", photos, "--fp16", photos, head=overflows)
     assert (model["precision"], model["cuda_precision"], model["fp16"]["kept"]) == ("int8", "fp32", False)
     assert "fp32" in read_card(tmp_path / "pool/colours").stages[0].cuda_graph.name
+
+
+def test_a_graph_whose_answers_depend_on_the_batch_is_caught(tmp_path):
+    card = kit.write_model(tmp_path, "m", side=16, before="Softmax<axis=0>")
+    with pytest.raises(ModelError, match="moves to other classes"):
+        checks.check_batching(Network.open(tmp_path / "m", card), pictures(4))

@@ -24,7 +24,8 @@ _POOLED_ROOM = 1.5  # A pooled feature is at its largest on the few photos that 
 
 def quantise(draft: Draft, photos: Pixels) -> tuple[list[ModelProto], Feed]:
     """The draft's bodies in integers, and what the first now takes."""
-    bodies, feed, handed = [], draft.feed, None
+    bodies: list[ModelProto] = []
+    feed, handed = draft.feed, None
     for body, batches in draft.fed(photos):
         graph = Graph.of(simplified(body))
         rewrite(graph, batches[0])
@@ -133,7 +134,7 @@ class _Stage:
 
     def _take_nhwc(self) -> str:
         _, channels, height, width = self.seen[self.source].shape
-        shape = ["batch", height, width, channels]
+        shape = ("batch", height, width, channels)
         self.graph.input = helper.make_tensor_value_info(self.graph.fresh(), TensorProto.UINT8, shape)
         self.floats.remove(self.source)
         return str(self.graph.input.name)

@@ -37,6 +37,7 @@ class Preprocess(_Frozen):
     size: tuple[Side, Side]  # width, height
     resize: tuple[Side, Side]
     stretch: bool = False
+    round_down: bool = False  # Where the crop starts at half a pixel. Transformers does, and torchvision goes to even.
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
 
     @model_validator(mode="after")
@@ -94,7 +95,8 @@ class Card(_Frozen):
         """The content hash that keys what is learned. It changes only when the model's answers can."""
         graphs = [stage.graph.sha256 for stage in self.stages]
         prep = self.preprocess
-        return _digest([graphs, prep.size, prep.resize, prep.stretch, prep.interpolation, label_set_id(self.labels)])
+        framing = [prep.size, prep.resize, prep.stretch, prep.interpolation, *["round_down"] * prep.round_down]
+        return _digest([graphs, *framing, label_set_id(self.labels)])
 
     def graphs(self, cuda: bool = False) -> list[File]:
         return [(stage.cuda_graph if cuda else None) or stage.graph for stage in self.stages]

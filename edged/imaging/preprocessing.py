@@ -29,8 +29,8 @@ def prepare(image: Image.Image, preprocess: Preprocess) -> NDArray[np.uint8]:
             max(width, height * image.width // image.height),
             max(height, width * image.height // image.width),
         )
-    left, right, width, x = _window(image.width, width, preprocess.size[0])
-    top, bottom, height, y = _window(image.height, height, preprocess.size[1])
+    left, right, width, x = _window(image.width, width, preprocess.size[0], preprocess.round_down)
+    top, bottom, height, y = _window(image.height, height, preprocess.size[1], preprocess.round_down)
     if (right - left, bottom - top) != image.size:
         image = image.crop((left, top, right, bottom))
     pixels = np.asarray(_resize(image, (width, height), preprocess.interpolation))
@@ -38,9 +38,9 @@ def prepare(image: Image.Image, preprocess: Preprocess) -> NDArray[np.uint8]:
 
 
 @lru_cache(4096)
-def _window(length: int, scaled: int, kept: int) -> tuple[int, int, int, int]:
+def _window(length: int, scaled: int, kept: int, round_down: bool) -> tuple[int, int, int, int]:
     """Along one axis: the span worth resizing, its length afterwards, and where the centre crop then starts."""
-    before = round((scaled - kept) / 2)
+    before = (scaled - kept) // 2 if round_down else round((scaled - kept) / 2)
     (start, first), (end, last) = (_cut(length, scaled, unused) for unused in (before, scaled - kept - before))
     return start, length - end, scaled - first - last, before - first
 

@@ -168,6 +168,12 @@ def test_resizing_only_what_is_kept_frames_the_photo_as_resizing_all_of_it_does(
     assert np.abs(prepare(waves, Preprocess(size=(56, 56), resize=(64, 64))) - expected).mean() < 2.5  # A pixel is 20.
 
 
+@pytest.mark.parametrize(("round_down", "start"), [(False, 2), (True, 1)])
+def test_a_crop_at_half_a_pixel_goes_where_the_card_says(round_down, start):
+    pixels = prepare(scene(7, 4), Preprocess(size=(4, 4), resize=(4, 4), round_down=round_down))
+    assert (pixels == np.asarray(scene(7, 4))[:, start : start + 4]).all()
+
+
 def test_folders_are_read_without_their_clutter(tmp_path):
     for name in [
         "cafe\u0301/a.txt",

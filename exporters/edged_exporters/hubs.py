@@ -1,5 +1,6 @@
 """Pretrained models from timm and Transformers, with their own labels and preprocessing."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -121,28 +122,31 @@ def _imitate(name: str, processor: Any, bgr: bool) -> tuple[Preprocess, Feed]:
     feed = Feed(mean=tuple((-low / (high - low)).round(6)), std=tuple((1 / (high - low)).round(6)))
 
     tiles = patterns(Preprocess(size=(640, 480), resize=(640, 480)))[3]
-    picture = Image.fromarray(tiles).filter(ImageFilter.GaussianBlur(3))
-    expected = process(picture)
+    blurred = Image.fromarray(tiles).filter(ImageFilter.GaussianBlur(3))
+    step = min(math.ceil(320 / height), 20)  # About a pixel once scaled, so that crops meet each way of rounding.
+    pictures = [blurred.crop((0, 0, 640 - index * step, 480)) for index in range(8)]
+    expected = [process(picture) for picture in pictures]
+    if any(values.shape != black.shape for values in expected):
+        raise ModelError(f"{name}'s {type(processor).__name__} keeps each photo's shape, and a card has one size")
 
     def error(preprocess: Preprocess) -> float:
-        if expected.shape != black.shape:
-            return math.inf
-        difference = feed(prepare(picture, preprocess)[None])[0] - expected
-        return float((np.abs(difference).mean((1, 2)) / feed.scale).max())
+        """In grey levels, on the worst picture."""
+        difference = feed(np.stack([prepare(picture, preprocess) for picture in pictures])) - expected
+        return float((np.abs(difference).mean((2, 3)) / feed.scale).max())
 
     size = dict(getattr(processor, "size", None) or {})
     edge = size.get("shortest_edge") or min(width, height)
     share = getattr(processor, "crop_pct", None) or getattr(processor, "data_config", {}).get("crop_pct") or 0.875
     resizes = [(size.get("width") or edge, size.get("height") or edge), (int(edge / share),) * 2]
     readings = [
-        Preprocess(size=(width, height), resize=resize, stretch=stretch, interpolation=interpolation)
+        Preprocess(size=(width, height), resize=resize, stretch=stretch, interpolation=interpolation, round_down=down)
         for resize in resizes
         if resize[0] >= width and resize[1] >= height
-        for stretch in (False, True)
+        for stretch, down in itertools.product((False, True), repeat=2)
         for interpolation in ("bicubic", "bilinear", "lanczos", "nearest")
     ]
     best = min(readings, key=error, default=None)
-    if best is None or error(best) > 3:  # In grey levels. A crop that rounds the other way stays under it.
+    if best is None or error(best) > 3:
         raise ModelError(f"{name}'s {type(processor).__name__} does more than resize, crop and normalise a photo")
     return best, feed
 

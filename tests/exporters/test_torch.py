@@ -148,6 +148,7 @@ def test_a_transformers_folder_gives_the_answers_of_its_pipeline(tmp_path, proce
     exported(f"hf:{tmp_path / 'tiny'}", "--out", tmp_path / "pool")
     card = read_card(tmp_path / "pool/tiny")
     assert (card.source, card.preprocess.resize, card.preprocess.stretch) == ("hf:tiny", resize, stretch)
+    assert card.preprocess.round_down == (not stretch)
     pipeline = transformers.pipeline("image-classification", str(tmp_path / "tiny"), device="cpu")
     for photo, found in zip(PHOTOS, answers(tmp_path / "pool/tiny", PHOTOS)[0], strict=True):
         wanted = {item["label"]: item["score"] for item in pipeline(Image.fromarray(photo))}

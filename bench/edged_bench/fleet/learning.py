@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Annotated
 
 import numpy as np
@@ -37,6 +37,7 @@ def fleet_replay(
     for name, count, share in (("one", 1, False), ("sharing", replicas, True), ("apart", replicas, False)):
         runs = [run(recording, count, share, requests, feedback_rate, seed) for seed in range(seeds)]
         means[name] = {figure: fmean(each[figure] for each in runs) for figure in runs[0]}
+        means[name] |= {f"{key}_sd": pstdev(each[key] for each in runs) for key in ("accuracy", "mean_cost_ms")}
     print(json.dumps(means, indent=2))
 
 

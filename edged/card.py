@@ -98,6 +98,11 @@ class Card(_Frozen):
         framing = [prep.size, prep.resize, prep.stretch, prep.interpolation, *["round_down"] * prep.round_down]
         return _digest([graphs, *framing, label_set_id(self.labels)])
 
+    @property
+    def runs_on_cuda(self) -> bool:
+        """ONNX Runtime would quietly run an int8 graph on the CPU."""
+        return self.precision != "int8" or self.stages[0].cuda_graph is not None
+
     def graphs(self, cuda: bool = False) -> list[File]:
         return [(stage.cuda_graph if cuda else None) or stage.graph for stage in self.stages]
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from prometheus_client import start_http_server
 
-from edged.card import model_folders
+from edged.card import CARD_FILE, model_folders, read_card
 from edged.config import Address, Settings
 from edged.engine import Engine
 from edged.errors import UnavailableError
@@ -118,7 +118,8 @@ def _state(settings: Settings, problems: Problems) -> AbstractContextManager[Sta
 
 
 def _runtime(settings: Settings) -> Runtime:
-    cuda = use_cuda(settings.device)
+    cards = (read_card(folder) for folder in model_folders(settings.pool_folder) if (folder / CARD_FILE).exists())
+    cuda = use_cuda(settings.device) and (settings.device == "cuda" or all(card.runs_on_cuda for card in cards))
     if settings.memory_budget:
         residency = Residency(max_bytes=settings.memory_budget)
     else:

@@ -92,6 +92,10 @@ class Model:
 
 def load_model(folder: Path, card: Card, runtime: Runtime) -> Model:
     cache = runtime.cache
+    if cache.cuda and not card.runs_on_cuda:
+        raise ModelError(
+            "it has only int8 graphs, which CUDA cannot run: export it with --fp16 too, or use --device cpu"
+        )
     graphs = card.graphs(cache.cuda)
 
     def prepare() -> int:

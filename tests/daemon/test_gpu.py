@@ -1,4 +1,4 @@
-"""CUDA against the CPU. All but the first test need a GPU."""
+"""CUDA against the CPU. All but the first two tests need a GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from kit import best, daemon, photo, refusal, write_model
 
+from edged.errors import ModelError
+from edged.models.cache import GraphCache
 from edged.models.machine import use_cuda
+from edged.models.model import Runtime, load_model
 from edged.models.network import Network
+from edged.models.residency import Residency
 
 needs_gpu = pytest.mark.skipif(not use_cuda("auto"), reason="needs a GPU")
 
@@ -17,6 +21,12 @@ def test_cuda_without_a_gpu_is_an_error_and_auto_takes_the_cpu(pool, monkeypatch
     assert "needs a working GPU" in refusal("serve", pool, "--listen", "127.0.0.1:0", "--device", "cuda")
     with daemon(pool, "--device", "auto") as (_, client):
         assert client.status().device == "cpu"
+
+
+def test_an_int8_graph_is_never_handed_to_cuda(tmp_path):
+    card = write_model(tmp_path, "model", card={"precision": "int8"})
+    with pytest.raises(ModelError, match="--fp16"):
+        load_model(tmp_path / "model", card, Runtime(GraphCache(tmp_path / "cache", cuda=True), Residency()))
 
 
 @needs_gpu

@@ -88,9 +88,8 @@ class Bandit:
 
 def _rescore(scores: Probabilities, answer: int, score: float) -> None:
     """Give the answer its score. The other classes share the rest, as far as they can without overtaking it."""
-    rest = 1 - scores.item(answer)
     scores[answer] = 0
     second = scores.item(scores.argmax())
     if second > 1e-30:
-        scores *= min((1 - score) / max(rest, second), 0.999 * score / second)
+        scores *= min((1 - score) / float(scores.sum()), 0.999 * score / second)
     scores[answer] = score

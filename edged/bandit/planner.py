@@ -12,7 +12,7 @@ from edged.bandit.lattice import Lattice
 from edged.bandit.terms import Floats
 
 # All three are for an effort of 1. What running a step of typical cost must gain:
-_PRICE = 0.014
+_PRICE = 0.015
 _SMALL_LOSS = 0.007  # Against the most accurate plan. A higher price is taken if it loses no more than this.
 _MOST_LOSS = 0.009  # Against the best fixed ensemble. A lower price is taken to lose no more than this.
 _LADDER = np.array([8, 5, 3, 2, 1.5, 1, 0.8, 0.63, 0.45, 0.3, 0.15, 0.07, 0.01])  # The prices tried, as multiples.
@@ -20,12 +20,12 @@ _PRICES = len(_LADDER)
 
 # What is assumed until audits say otherwise: regret falls with the margin, and each step removes some of it.
 _MIDDLES = (MARGINS + np.append(MARGINS[1:], 1)) / 2
-_PRIOR_REGRET, _PRIOR_KEPT = 0.25 * (1 - _MIDDLES) ** 4 + 0.001, 0.5
+_PRIOR_REGRET, _PRIOR_KEPT = 0.25 * (1 - _MIDDLES) ** 3 + 0.001, 0.5
 _PRIOR_BINS = np.diff(np.append(MARGINS, 1) ** 1.5)
 _PRIOR_MOVES = np.exp(-abs(_MIDDLES - _MIDDLES[:, None] - 0.1) / 0.15)
 _PRIOR_MOVES /= _PRIOR_MOVES.sum(axis=1, keepdims=True)
 
-_BORROWED = 0.15  # What a photo in the next cell counts for.
+_BORROWED = 0.08  # What a photo in the next cell counts for.
 _SMOOTHING = 0.5 ** abs(np.arange(BINS) - np.arange(BINS)[:, None])
 
 Chain = list[tuple[int, float]]  # Steps of the lattice, each with the margin that is enough to stop before it.
@@ -49,8 +49,9 @@ def _estimate(lattice: Lattice, evidence: Evidence, cells: list[int]) -> _Estima
     for kind in set(kinds.tolist()):
         rows = kinds == kind
         mean[:, rows] = shrunk(regret[:, rows].mean(axis=1), photos[:, rows].mean(axis=1), curve[rows][0], 5)[:, None]
-    mean += curve * shrunk((regret - photos * mean).sum(axis=2), (photos * curve).sum(axis=2), 0.0, 1)[..., None]
-    mean += shrunk((regret - photos * mean) @ _SMOOTHING, photos @ _SMOOTHING, 0.0, 60)
+    # Move each row's mean along the curve to fit all its bins at once, then let each bin depart from that.
+    mean += curve * shrunk((regret - photos * mean).sum(axis=2), (photos * curve).sum(axis=2), 0.0, 0.4)[..., None]
+    mean += shrunk((regret - photos * mean) @ _SMOOTHING, photos @ _SMOOTHING, 0.0, 30)
     seen = photos[:, : lattice.states]
     return _Estimates(
         share=shrunk(seen, seen.sum(axis=2, keepdims=True), _PRIOR_BINS, 5),
@@ -69,7 +70,8 @@ class Frontier:
         # A cell with next to no audits takes the plan of the nearest that has some.
         self._nearest = (DISTANCE[:, cells] - traffic[cells] / (2 * traffic.sum())).argmin(axis=1)
         # Only the ratios of costs count, so that one effort suits any pool on any machine.
-        prices = _LADDER * _PRICE / (effort * np.exp(np.log(costs_ms).mean()))
+        typical_ms = np.exp(np.log(costs_ms).mean())
+        prices = _LADDER * _PRICE / (effort * typical_ms)
         estimates = _estimate(lattice, evidence, cells)
         saved, spent = self._solve(estimates, costs_ms, prices)
 

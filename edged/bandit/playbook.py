@@ -20,7 +20,7 @@ from edged.bandit.trust import TRIAL_AUDITS, Trust
 NO_VOTE = 1e-6
 
 _PRESSURES = ((1, Reason.CONFIDENT), (3, Reason.LOAD), (8, Reason.LOAD))  # What each divides the effort by.
-_GUESTS = 10  # The most models from off the panel in one audit.
+_TRIAL_GUESTS, _GUESTS = 10, 4  # Models from off the panel in one audit: while some are on trial, and after.
 # Audits take this much compute for each unit that plans take: the most, at first, and the least, for ever.
 _MOST_SPEND, _LEAST_SPEND = 2, 0.02
 _ENOUGH_AUDITS = 45  # Times the root of the panel's size: where audits take as much compute as plans do.
@@ -46,10 +46,11 @@ class Playbook:
         self._steps = [step for model in self._panel for step in setup.stages[model]]
         others = [model for model in setup.models if model not in self._panel]
         others.sort(key=lambda model: (model not in benched, audits[setup.stages[model][0]]))
-        self._guests = [step for model in others[:_GUESTS] for step in setup.stages[model]]
+        self._on_trial = audits.min() < TRIAL_AUDITS
+        guests = others[: _TRIAL_GUESTS if self._on_trial else _GUESTS]
+        self._guests = [step for model in guests for step in setup.stages[model]]
         self._others = [step for model in others for step in setup.stages[model]]
         self.experience = float(audits[self._steps].min())
-        self._on_trial = audits.min() < TRIAL_AUDITS
         starts = sorted((setup.stages[model][0] for model in self._panel), key=self.costs_ms.__getitem__)
         self._cheapest = starts[:2]
 

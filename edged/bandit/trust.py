@@ -59,7 +59,8 @@ class Trust:
         self._accuracy = np.clip(borrowed(sums[_BELIEVED], sums[_JUDGED], typical, 20), 0.02, 0.97)
 
         log_odds = np.log(self._accuracy / (1 - self._accuracy))
-        guess = log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03))
+        # The jury is made of the steps that it judges, so it sees only about half of the gaps between them.
+        guess = 2 * (log_odds - math.log(max(typical, 0.02) / max(1 - typical, 0.03)))
         for stages in setup.stages.values():  # An early exit weighs no more than its card or its accuracy allows.
             exits = np.array([setup.steps[stage].exit_weight for stage in stages])
             guess[:, stages] = np.minimum(guess[:, stages], guess[:, stages[-1:]] + np.log(exits / exits[-1]))

@@ -70,10 +70,10 @@ class Results(BaseModel):
                     median(speeds), median(scores), _reach(scores), _reach(speeds), marker, label=runs[0].entrant
                 )
             axes.set(title=HEATS[heat], xlabel="Photos a second", ylabel="Top-1 accuracy (%)")
-            axes.margins(0.1, 0.6)
+            axes.margins(0.1, 0.3)
             axes.set_xlim(left=0)
             if entrants:
-                axes.legend(fontsize="x-small")
+                axes.legend(fontsize="x-small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
         figure.savefig(path)
 
     def _comparisons(self) -> Iterator[Sequence[object]]:

@@ -116,7 +116,7 @@ class Ade(SlotPolicy):
         size = self.setup.ensemble_size
         ranked = np.argsort(-accuracy.mean(axis=1), kind="stable")
         needed = slot ** (2 / (3 + self.grid.features)) * math.log(slot) if slot else 0
-        unexplored = (counts < needed).any(axis=1)
+        unexplored = np.asarray(counts.min(axis=1) < needed)
         if not unexplored.any():
             return ranked[:size], Reason.COMPLETE
         drawn = self.setup.rng.permutation(np.flatnonzero(unexplored))

@@ -52,9 +52,10 @@ def fit_log_votes(setup: Setup, guess: Floats) -> Floats:
             systems[:, rows[:, None], [*rows, -1]] += system[:, kept][:, :, [*kept, -1]]
     systems[..., -1:] -= systems[..., :-1] @ guess[..., None]
 
-    def solve(systems: Floats, prior: Floats | float, precision: float) -> Floats:
-        return np.linalg.solve(
-            systems[..., :-1] + precision * np.eye(len(indices)), systems[..., -1:] + precision * prior
-        )
+    shared = _solve(nearby(systems) + systems, 0.0, _PRECISION)
+    return guess + _solve(systems, shared, _CELL_PRECISION)[..., 0]
 
-    return guess + solve(systems, solve(nearby(systems) + systems, 0.0, _PRECISION), _CELL_PRECISION)[..., 0]
+
+def _solve(systems: Floats, prior: Floats | float, precision: float) -> Floats:
+    information = systems[..., :-1] + precision * np.eye(systems.shape[1])
+    return np.asarray(np.linalg.solve(information, systems[..., -1:] + precision * prior), np.float64)

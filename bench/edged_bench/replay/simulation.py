@@ -59,14 +59,14 @@ def draw_photos(recording: Recording, requests: int, rng: np.random.Generator) -
     """Each slot's photos come from one group, and groups come as often as they have photos."""
     groups = rng.choice(recording.groups, -(-requests // SLOT_PHOTOS)).repeat(SLOT_PHOTOS)[:requests]
     sizes = np.bincount(recording.groups)
-    by_group: NDArray[np.int64] = np.argsort(recording.groups, kind="stable")
-    return by_group[(sizes.cumsum() - sizes)[groups] + rng.integers(sizes[groups])]
+    places = (sizes.cumsum() - sizes)[groups] + rng.integers(sizes[groups])
+    return np.asarray(np.argsort(recording.groups, kind="stable")[places], np.int64)
 
 
-def simulate(recording: Recording, scenario: Scenario, seed: int, photos: NDArray[np.int64] | None = None) -> Run:
+def simulate(recording: Recording, scenario: Scenario, seed: int) -> Run:
     """One seed gives every policy the same photos, and the same ones labelled."""
     traffic, choices = np.random.default_rng(seed).spawn(2)
-    photos = draw_photos(recording, scenario.requests, traffic) if photos is None else photos
+    photos = draw_photos(recording, scenario.requests, traffic)
     reported = (traffic.random(len(photos)) < scenario.feedback_rate).tolist()
     strangers = traffic.integers(len(recording.labels), size=len(photos)).tolist()
     now_s = 0.0

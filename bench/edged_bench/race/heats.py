@@ -80,6 +80,7 @@ class Track:
             "triton-fp32": lambda: self._peer(self._peers.triton, fp32(), photos),
             "triton-int8": lambda: self._peer(self._peers.triton, int8, photos),
             "triton-best": best_single,
+            "triton-small": lambda: self._peer(self._peers.triton, [min(int8, key=_size_bytes)], photos),
             "edged-all": lambda: edged("--policy", "all"),
             "loop-fp32": lambda: self._loop(fp32(), photos),
         }
@@ -144,6 +145,10 @@ class Track:
         if len(found) < 2:
             raise InvalidInputError(f"{folder} needs photos in subfolders that have a class's name or index")
         return list(found.values())
+
+
+def _size_bytes(model: Path) -> int:
+    return sum((model / graph.name).stat().st_size for graph in read_card(model).graphs())
 
 
 def _described(models: Sequence[Path]) -> str:

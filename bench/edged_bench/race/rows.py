@@ -18,13 +18,14 @@ ENTRANTS = {
     "triton-fp32": "Triton (Python backend), all in fp32",
     "triton-int8": "Triton (Python backend), all in int8",
     "triton-best": "Triton (Python backend), best model",
+    "triton-small": "Triton (Python backend), smallest model",
     "triton": "Triton (Python backend)",
     "mlserver": "MLServer",
     "mosec": "mosec",
     "loop-fp32": "Plain fp32 loops, no server",
 }
 ROWS = [
-    *(f"sports/{name}" for name in ("edged", "triton-fp32", "triton-int8", "triton-best")),
+    *(f"sports/{name}" for name in ("edged", "triton-fp32", "triton-int8", "triton-best", "triton-small")),
     *(f"imagenet/{name}" for name in ("edged", "triton-fp32", "triton-int8", "triton-best", "edged-all", "loop-fp32")),
     *(f"9mp/{name}" for name in ("edged", "triton", "loop-fp32")),
     *(f"500px/{name}" for name in ("edged", "triton", "mlserver", "mosec", "engine")),
@@ -43,6 +44,7 @@ TARGETS = [
     Target("sports", ("triton-fp32",), 15, "within a point"),
     Target("sports", ("triton-int8",), 5),
     Target("sports", ("triton-best",)),
+    Target("sports", ("triton-small",)),
     Target("imagenet", ("triton-fp32",)),
     Target("imagenet", ("triton-int8",)),
     Target("imagenet", ("triton-best",)),

@@ -51,4 +51,4 @@ class Calibration:
         row, low = (cell, self._models[model], min(steps, _LENGTHS) - 1), int(place)
         below, above = self._offsets.item(*row, low), self._offsets.item(*row, low + 1)
         offset = below + (place - low) * (above - below)
-        return min(max(confidence + offset, confidence / 10), 1 - (1 - confidence) / 10, 1) if offset else confidence
+        return min(max(confidence + offset, confidence / 10), 1 - (1 - confidence) / 100, 1) if offset else confidence

@@ -15,7 +15,7 @@ from edged_training.settings import PAPER_BACKBONES, PAPER_RECIPE, Architecture,
 
 app = console.new_app("Train classifiers on a folder of photos. To resume a run, repeat its command.")
 
-S = TypeVar("S", bound=Joint | Finetune)
+S = TypeVar("S", Joint, Finetune)
 
 JOINT, FINETUNE = Joint(), Finetune()
 
@@ -101,7 +101,7 @@ def speed(
     data: Annotated[Path, Argument(help="Class folders of 32 x 32 pictures, such as CIFAR's train/.")],
     arch: Arch = JOINT.arch,
     width: Width = 0.25,
-    photos: Annotated[int, Option(min=256, help="The photos in an epoch, taken evenly from the folder.")] = 6400,
+    photos: Annotated[int, Option(min=256, help="The photos in an epoch, taken evenly from the folder.")] = 2560,
     device: Device = "auto",
 ) -> None:
     """Time an epoch of `joint` against a plain DataLoader loop."""
@@ -110,7 +110,7 @@ def speed(
     compare(_checked(Joint, {"arch": arch, "width": width}), data, photos, device)
 
 
-def _train(kind: type[Joint | Finetune], options: dict[str, Any], implied: dict[str, Any]) -> None:
+def _train(kind: type[S], options: dict[str, Any], implied: dict[str, Any]) -> None:
     """An option that has the name of a setting is that setting."""
     given = {name: value for name, value in options.items() if name in kind.model_fields and value is not None}
     settings = _checked(kind, implied | given)
@@ -123,7 +123,7 @@ def _train(kind: type[Joint | Finetune], options: dict[str, Any], implied: dict[
 
 def _checked(kind: type[S], fields: dict[str, Any]) -> S:
     try:
-        return kind.model_validate(fields)
+        return kind(**fields)
     except ValidationError as error:
         raise InvalidInputError(describe(error)) from None
 

@@ -88,7 +88,7 @@ class _Tuning:
         for probe, logits in zip(backbones.probes(network), exits, strict=True):
             sharpness, _ = probing.calibrate(logits, self._labels("validation").cpu())
             for parameter in probe.linear.parameters():
-                parameter *= sharpness
+                parameter.mul_(sharpness)
 
     def _labels(self, split: Split) -> Tensor:
         return self.devices.send(np.array(self.dataset.classes(split), np.int64))
@@ -113,7 +113,7 @@ class _Tuning:
         devices.wait()
         widths = [probe.linear.in_features for probe in backbones.probes(network)]
         stored = [checkpoints.read_tensors(path)["features"] for path in chunks.values()]
-        return torch.cat([torch.empty(0, sum(widths)), *stored]).to(devices.device).split(widths, 1)
+        return torch.cat([torch.empty(0, sum(widths)), *stored]).to(devices.device).split_with_sizes(widths, 1)
 
     @cached_property
     def _backbone(self) -> MultiExit:

@@ -95,7 +95,7 @@ def show_results(run: Run) -> None:
     models = Table("model", "parameters", *titles, box=None)
     for name in columns[0]["models"]:
         parameters = results["parameters"].get(name, sum(results["parameters"].values()))
-        models.add_row(name, f"{parameters:,}", *(f"{c['models'][name]['accuracy']:.1%}" for c in columns))
+        models.add_row(name, f"{parameters / 1e6:.2f} M", *(f"{c['models'][name]['accuracy']:.1%}" for c in columns))
     models.columns[0].no_wrap = True
 
     last = [column for column in columns if column["resolution"] == "full"][-1]

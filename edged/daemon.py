@@ -45,7 +45,7 @@ async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    problems, metrics = Problems(), Metrics()
+    problems, metrics = Problems(), Metrics(published=bool(settings.metrics_listen))
     async with AsyncExitStack() as stack:
         # What can be refused at once comes before what is slow.
         model_folders(settings.pool_folder)

@@ -1,7 +1,7 @@
 """The whole request. Imaging, models and the bandit meet here."""
 
 import math
-import os
+import random
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from edged.bandit import Context, Ticket, Verdict, seal
+from edged.bandit.plan import best
 from edged.card import Preprocess
 from edged.errors import DeadlineError, ModelError
 from edged.imaging import MAX_PIXELS, decode, prepare
@@ -48,6 +49,7 @@ class Engine:
         self.lineup = lineup
         self.state = state
         self._max_pixels = max_pixels
+        self._ids = random.Random()  # Ids need only differ: the signature is what cannot be guessed.
 
     def infer(self, request: Request, load: float = 0.0) -> Answer:
         lineup, started = self.lineup, time.perf_counter()
@@ -63,11 +65,14 @@ class Engine:
             plan.tell(visit.run(*lineup.steps[step]))
         scores, trace = plan.finish()
 
-        ticket = Ticket(os.urandom(12), int(self.state.clock()), lineup.labels.id, trace)
+        ticket = Ticket(self._ids.randbytes(12), int(self.state.clock()), lineup.labels.id, trace)
         sealed = seal(ticket, self.state.signing_key)
-        best = [(lineup.labels.names[index], index, scores.item(index)) for index in _best(scores, request.top_k)]
+        top = [
+            (lineup.labels.names[index], index, score)
+            for index, score in zip(*best(scores, request.top_k), strict=True)
+        ]
         decode_ms, rest_ms = (decoded - started) * 1000, (time.perf_counter() - decoded) * 1000
-        return Answer(sealed, best, list(visit.answered), decode_ms, visit.cost_ms, rest_ms - visit.cost_ms)
+        return Answer(sealed, top, list(visit.answered), decode_ms, visit.cost_ms, rest_ms - visit.cost_ms)
 
     def read_feedback(self, text: str, said: str | int | bool) -> tuple[Ticket, Verdict]:
         """Check a label, class index or thumb against its ticket, ready for `State.record`."""
@@ -103,11 +108,3 @@ class _Visit:
             return None
         finally:
             self.cost_ms += (time.perf_counter() - started) * 1000
-
-
-def _best(scores: Probabilities, count: int) -> list[int]:
-    """The indices of the highest scores, with ties in class order, as `argmax` has them."""
-    rank = max(len(scores) - count, 0)
-    contenders = np.flatnonzero(scores >= np.partition(scores, rank)[rank])
-    indices: list[int] = contenders[np.argsort(-scores[contenders], kind="stable")[:count]].tolist()
-    return indices

@@ -18,7 +18,8 @@ _RECENT = 1000
 class Metrics:
     """The event loop's thread writes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, published: bool) -> None:
+        self._published = published
         self.registry = CollectorRegistry()
         self.answers = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT)
@@ -34,6 +35,8 @@ class Metrics:
     def answered(self, answer: Answer, queue_ms: float) -> None:
         self.answers += 1
         self._recent.append((answer.models_ms, len(answer.models)))
+        if not self._published:
+            return
         times_ms = queue_ms, answer.decode_ms, answer.models_ms, answer.policy_ms
         for phase, time_ms in zip(self._phases, (*times_ms, sum(times_ms)), strict=True):
             phase.observe(time_ms / 1000)

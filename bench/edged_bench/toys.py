@@ -71,7 +71,7 @@ def write_model(
     exits = stages or [weights]
     files = []
     for index, matrix in enumerate(exits):
-        matrix = np.eye(3, len(labels)) * matrix if np.isscalar(matrix) else matrix
+        matrix = np.eye(3, len(labels)) * matrix if np.ndim(matrix) == 0 else matrix
         data = stage_graph(matrix, first=index == 0, last=index == len(exits) - 1, side=side, **graph)
         path = draft / f"{hashlib.sha256(data).hexdigest()[:12]}.onnx"
         path.write_bytes(data)

@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from edged.bandit.terms import Context, Outcome, Probabilities, Reason, Said, Step
 from edged.errors import ModelError
 
 TOP = 3  # The classes of each step that a trace keeps.
+_FEW = 50  # For so few, one pass each is quicker than sorting.
 
 
 class Leg(NamedTuple):
@@ -33,7 +36,10 @@ class Route(NamedTuple):
 
 
 def best(probabilities: Probabilities, count: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
-    """The most probable classes, and their probabilities. For a few, this is quicker than a partition."""
+    """The most probable classes, and their probabilities. Ties are in class order."""
+    if count > _FEW:
+        order = np.argsort(-probabilities, kind="stable")[:count]
+        return tuple(order.tolist()), tuple(probabilities[order].tolist())
     rest = probabilities.copy()
     classes, values = [], []
     for _ in range(min(count, len(rest))):

@@ -6,6 +6,7 @@ import hmac
 import re
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple, get_args
 
 from edged.bandit.cells import Grid
@@ -35,6 +36,7 @@ class Ticket(NamedTuple):
     trace: Trace
 
 
+@lru_cache(16)
 def key_id(key: bytes) -> bytes:
     return hashlib.sha256(b"edged key id" + key).digest()[:_KEY_ID_BYTES]
 
@@ -138,7 +140,7 @@ def _unpack_said(body: bytes, start: int) -> tuple[Said, ...]:
 
 
 def _tag(signed: bytes, key: bytes) -> bytes:
-    return hmac.digest(key, signed, "sha256")[:_TAG_BYTES]
+    return hashlib.blake2s(signed, key=key, digest_size=_TAG_BYTES).digest()
 
 
 def _spell(raw: bytes) -> str:

@@ -20,6 +20,8 @@ Image.preinit()  # Or the first photo would wait for Pillow's plugins to load.
 Image.MAX_IMAGE_PIXELS = None  # `decode` has its own limit.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Broken metadata is not the operator's problem.
 
+_SAMPLED = 32
+_MOMENTS = (np.arange(256) / 255) ** [[1], [2]] / _SAMPLED**2  # From a histogram to the mean and the mean square.
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_PICTURE = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _MAX_PNG_CHUNKS = 100_000
@@ -46,10 +48,9 @@ class Photo:
         Resolution is the side of a square of the same area, and stops at `full_side`, past which models see no
         difference. The other two are the mean and standard deviation of grey, in 0..1.
         """
-        grey = np.frombuffer(self.image.resize((32, 32), Image.Resampling.NEAREST).convert("L").tobytes(), np.uint8)
-        values = grey / 255
-        mean = float(values.sum()) / values.size
-        variance = float(values @ values) / values.size - mean * mean
+        sample = self.image.resize((_SAMPLED, _SAMPLED), Image.Resampling.NEAREST).convert("L")
+        mean, square = (_MOMENTS @ sample.histogram()).tolist()
+        variance = square - mean * mean
         return min(math.sqrt(self.width * self.height), full_side), mean, math.sqrt(max(variance, 0))
 
 
@@ -73,6 +74,8 @@ def _decode(data: bytes, min_side: int | None, max_pixels: int) -> Photo:
             raise InvalidInputError(f"the image has {width} x {height} pixels, over the limit of {max_pixels:,}")
         if min_side:
             image.draft("RGB", (min_side, min_side))
+        if image.format in ("JPEG", "MPO"):
+            image.decodermaxblock = len(data)  # In one piece, so that the thread gives up the GIL only once.
         image.load()
         turn, picture = _turn(image), _to_rgb(image)
     except InvalidInputError:

@@ -48,8 +48,8 @@ def test_top_k_is_five_unless_set(tmp_path):
     write_model(tmp_path / "pool", "wide", labels=[*COLOURS, *"abcdefg"])
     with daemon(tmp_path / "pool") as (_, client):
         infer = EdgedServiceStub(client.channel).Infer
-        counts = [len(infer(pb.InferRequest(image=photo(), top_k=k)).predictions) for k in (0, 1, 7, 2**32 - 1)]
-    assert counts == [5, 1, 7, 10]
+        answers = [infer(pb.InferRequest(image=photo(), top_k=k)).predictions for k in (0, 1, 7, 2**32 - 1)]
+    assert [[one.class_index for one in answer] for answer in answers] == [list(range(k)) for k in (5, 1, 7, 10)]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ _PRESSURES = ((1, Reason.CONFIDENT), (3, Reason.LOAD), (8, Reason.LOAD))  # What
 _TRIAL_GUESTS, _GUESTS = 10, 4  # Models from off the panel in one audit: while some are on trial, and after.
 # Audits take this much compute for each unit that plans take: the most, at first, and the least, for ever.
 _MOST_SPEND, _LEAST_SPEND = 2, 0.02
-_ENOUGH_AUDITS = 45  # Times the root of the panel's size: where audits take as much compute as plans do.
+# Audits take as much compute as plans do at this many, times the root of the panel's size, if each costs as many
+# plans as is usual. Cheaper audits go on for longer.
+_ENOUGH_AUDITS, _USUAL_PLANS = 52, 10
 
 
 class Playbook:
@@ -71,7 +73,8 @@ class Playbook:
         here = self.trust.audits[:, self._steps].min(axis=1)
         held = 1 + self.experience + np.minimum(here * 3 - self.experience, 0) / 3
         held /= 1 + self.trust.moved[self._steps].var()  # Labels have shown that they were judged amiss.
-        need = (_ENOUGH_AUDITS * math.sqrt(len(self._steps)) / held) ** 3
+        dearness = self.costs_ms[self._steps].sum() / (_USUAL_PLANS * self._plan_ms)
+        need = (_ENOUGH_AUDITS * math.sqrt(len(self._steps) / dearness) / held) ** 3
         spend = np.clip(need, 1 if self._on_trial else _LEAST_SPEND, _MOST_SPEND)
         rates: list[float] = (2.5 * spend * self._plan_ms / self.costs_ms[self._steps + self._guests].sum()).tolist()
         return rates
@@ -94,9 +97,9 @@ class Playbook:
     def _frontier(self) -> Frontier:
         lattice = lattice_of(tuple(self._panel.items()), min(self._setup.ensemble_size, len(self._panel)))
         evidence = read_evidence(self._setup, lattice, self.calibration.fairness)
-        # With no labels the jury cannot see the errors that its models share, so it underrates what a plan loses.
-        caution = 1 + 0.35 / (1 + max(self.calibration.labels.sum(), 0) / 200)
-        return Frontier(lattice, evidence, self.costs_ms[self._steps], caution * self._setup.settings.effort)
+        # With no labels, every disagreement with the jury counts against a plan, even where the jury is wrong.
+        credit = 1 - 0.2 / (1 + max(self.calibration.labels.sum(), 0) / 200)
+        return Frontier(lattice, evidence, self.costs_ms[self._steps], credit * self._setup.settings.effort)
 
     @cached_property
     def _plan_ms(self) -> float:

@@ -12,7 +12,7 @@ import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -23,6 +23,7 @@ CARD_FILE = "card.json"
 MAX_CARD_BYTES = 32_000_000
 MAX_CLASSES = 200_000
 
+M = TypeVar("M", bound=BaseModel)
 Side = Annotated[int, Field(ge=1, le=4096)]
 Weight = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -127,17 +128,21 @@ def model_folders(pool: Path) -> list[Path]:
 
 
 def read_card(folder: Path) -> Card:
-    path = folder / CARD_FILE
+    return read_versioned(folder / CARD_FILE, Card, FORMAT)
+
+
+def read_versioned(path: Path, kind: type[M], version: int) -> M:
+    """A card, or a training run's manifest. The format is checked first, since a newer one may have any fields."""
     try:
         if path.stat().st_size > MAX_CARD_BYTES:
             raise ModelError(f"{path} is larger than the limit of {MAX_CARD_BYTES:,} bytes")
         fields = json.loads(path.read_bytes())
         found = fields.get("format") if isinstance(fields, dict) else None
-        if found != FORMAT:
-            raise ModelError(f"{path} has format {found!r}, and this edged reads {FORMAT}: upgrade edged")
-        return Card.model_validate(fields)
+        if found != version:
+            raise ModelError(f"{path} has format {found!r}, and this edged reads {version}: upgrade edged")
+        return kind.model_validate(fields)
     except ValidationError as error:
-        raise ModelError(f"{path} is not a valid card: {describe(error)}") from None
+        raise ModelError(f"{path} is not a valid {kind.__name__.lower()}: {describe(error)}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise ModelError(f"cannot read {path}: {error}") from None
 

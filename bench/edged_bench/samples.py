@@ -10,8 +10,8 @@ from PIL import Image
 
 from edged.console import err, printable
 from edged.errors import InvalidInputError
+from edged.folders import photo_files
 from edged.imaging.decoding import FORMATS
-from edged.imaging.folders import photo_files
 from edged.labels import LabelSet
 
 MAX_BYTES = 1_000_000_000

@@ -63,7 +63,7 @@ class Adaptive(Policy):
         if audit:
             return [playbook.audit(cell_of(context), Reason.ASKED, 1.0) for context in contexts]
         frozen = self.setup.settings.frozen
-        routes = playbook.routes[0 if frozen else (load >= _BUSY) + (load >= _SWAMPED)]
+        routes = playbook.routes[0 if frozen else (load >= _BUSY) + (load >= _SWAMPED) + (load >= 1)]
         if frozen or load >= _BUSY:
             return [routes[cell_of(context)] for context in contexts]
         return [self._explore(playbook, cell, routes[cell], 1 - load / _BUSY) for cell in map(cell_of, contexts)]

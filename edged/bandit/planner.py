@@ -15,7 +15,7 @@ from edged.bandit.terms import Floats
 _PRICE = 0.0146
 _SMALL_LOSS = 0.008  # Against the most accurate plan. A higher price is taken if it loses no more than this.
 _MOST_LOSS = 0.009  # Against the best fixed ensemble. A lower price is taken to lose no more than this.
-_LADDER = np.array([8, 5, 3, 2, 1.5, 1, 0.8, 0.63, 0.45, 0.3, 0.15, 0.07, 0.01])  # The prices tried, as multiples.
+_LADDER = np.array([20, 8, 5, 3, 2, 1.5, 1, 0.8, 0.63, 0.45, 0.3, 0.15, 0.07, 0.01])  # The prices tried, as multiples.
 _PRICES = len(_LADDER)
 
 # What is assumed until audits say otherwise: regret falls with the margin, and each step removes some of it.

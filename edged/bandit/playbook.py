@@ -19,7 +19,8 @@ from edged.bandit.trust import TRIAL_AUDITS, Trust
 
 NO_VOTE = 1e-6
 
-_PRESSURES = ((1, Reason.CONFIDENT), (3, Reason.LOAD), (8, Reason.LOAD))  # What each divides the effort by.
+# What each divides the effort by.
+_PRESSURES = ((1, Reason.CONFIDENT), (3, Reason.LOAD), (8, Reason.LOAD), (20, Reason.LOAD))
 _TRIAL_GUESTS, _GUESTS = 10, 4  # Models from off the panel in one audit: while some are on trial, and after.
 # Audits take this much compute for each unit that plans take: the most, at first, and the least, for ever.
 _MOST_SPEND, _LEAST_SPEND = 2, 0.02

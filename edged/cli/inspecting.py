@@ -35,7 +35,9 @@ def scored(predictions: Any) -> str:
 
 
 def _table(*headers: str) -> Table:
-    return Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, pad_edge=False)
+    return Table(
+        *(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False
+    )
 
 
 @connected
@@ -54,9 +56,9 @@ def status(connection: Connection, as_json: Json = False) -> None:
             f"{found.mean_cost_ms:.1f} ms each. A full ensemble takes {found.ensemble_cost_ms:.1f} ms, "
             f"{found.ensemble_cost_ms / found.mean_cost_ms:.1f} times that."
         )
-    out.print(_models(found))
+    out.print("", _models(found))
     if found.cells:
-        out.print(_cells(found))
+        out.print("", _cells(found))
     for problem in found.problems:
         out.print(printable(f"problem: {problem}"), style="red", soft_wrap=True)
 
@@ -71,12 +73,13 @@ def _models(found: pb.StatusResponse) -> Table:
 
 
 def _cells(found: pb.StatusResponse) -> Table:
-    table = _table("photos", "labels", "plan", "most accurate")
+    table = _table("photos", "plan", "most accurate")
     for cell in found.cells:
         ranked = sorted(cell.accuracy.items(), key=lambda item: -item[1])[:_MODELS_PER_CELL]
         plan = "\n".join(f"{place}. {step}" for place, step in enumerate(cell.plan, 1))
         trusted = "\n".join(f"{accuracy:.0%} {name}" for name, accuracy in ranked)
-        table.add_row(Text(cell.name), f"{cell.label_count:,.0f}", Text(printable(plan)), Text(printable(trusted)))
+        photos = f"{cell.name}\n{cell.label_count:,.0f} labels"
+        table.add_row(Text(photos), Text(printable(plan)), Text(printable(trusted)))
     return table
 
 

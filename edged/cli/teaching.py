@@ -19,7 +19,7 @@ from edged.cli.options import Connection, Json, connected
 from edged.client import Client
 from edged.console import err, printable, progress
 from edged.errors import InvalidInputError, UnknownTicketError
-from edged.imaging.folders import labelled_files, photo_files
+from edged.folders import labelled_files, photo_files
 from edged.v1 import edged_pb2 as pb
 
 T = TypeVar("T")

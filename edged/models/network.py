@@ -47,7 +47,7 @@ class Network:
         self.card = card
         self._sessions = sessions
         self._inputs = [session.get_inputs()[0].name for session in sessions]
-        self._keep_on_gpu = len(sessions) > 1 and CUDA in sessions[0].get_providers()
+        self._device = "cuda" if len(sessions) > 1 and CUDA in sessions[0].get_providers() else None  # For features.
 
     @classmethod
     def open(cls, folder: Path, card: Card, *, cuda: bool = False, threads: int = 1) -> Self:
@@ -58,7 +58,7 @@ class Network:
         """One stage's probabilities, and its features: None for the last stage."""
         last = stage == len(self._sessions) - 1
         try:
-            if self._keep_on_gpu:
+            if self._device:
                 outputs = self._run_bound(stage, batch, last)
             else:
                 names = ["probabilities"] if last else ["probabilities", "features"]
@@ -74,7 +74,7 @@ class Network:
         bind(self._inputs[stage], batch)
         binding.bind_output("probabilities", "cpu")
         if not last:
-            binding.bind_output("features", "cuda")
+            binding.bind_output("features", self._device)
         session.run_with_iobinding(binding)
         probabilities, *features = binding.get_outputs()
         return [probabilities.numpy().copy(), *features]

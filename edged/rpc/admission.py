@@ -12,6 +12,7 @@ from edged.engine import Answer, Request
 from edged.errors import DeadlineError, OverloadedError
 
 _SERVICE_MEMORY = 50  # The time that a photo takes is about the mean of this many.
+_SWAMPED_S = 1  # Calls arrive in bursts, so a queue that has just refused one counts as full for this long.
 _WAIT_SHARE = 0.5  # Of a caller's time, the most that it may expect to spend in the queue.
 
 
@@ -38,6 +39,7 @@ class Admission:
         self._jobs = 0  # Waiting or in work.
         self._bytes = 0
         self._service_s = 0.0
+        self._swamped_until = 0.0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -60,7 +62,7 @@ class Admission:
         """The answer, and the milliseconds that it waited."""
         self.check_room(request.remaining_ms() / 1000)
         if self._jobs and self._bytes + len(request.image) > self._limits.queue_bytes:
-            raise OverloadedError(f"the queue is full, with {self._bytes:,} bytes: retry after a pause")
+            raise self._refusal(f"the queue is full, with {self._bytes:,} bytes")
         job = _Job(request, asyncio.get_running_loop().create_future(), time.monotonic())
         self._jobs += 1
         self._bytes += len(request.image)
@@ -75,19 +77,24 @@ class Admission:
         """Refuse a call that has no chance, which can be known before its bytes are read."""
         waiting = self._jobs - self._limits.workers
         if waiting >= self._limits.queue_size:
-            raise OverloadedError(f"the queue is full, with {waiting} photos: retry after a pause")
+            raise self._refusal(f"the queue is full, with {waiting} photos")
         wait_s = self._wait_s(waiting + 1)
         if waiting > 0 and wait_s > _WAIT_SHARE * (remaining_s - self._service_s):
-            raise OverloadedError(
-                f"the queue is {wait_s * 1000:.0f} ms long, too long for a deadline "
-                f"{remaining_s * 1000:.0f} ms away: retry after a pause"
+            raise self._refusal(
+                f"the queue is {wait_s * 1000:.0f} ms long, too long for a deadline {remaining_s * 1000:.0f} ms away"
             )
+
+    def _refusal(self, cause: str) -> OverloadedError:
+        self._swamped_until = time.monotonic() + _SWAMPED_S
+        return OverloadedError(f"{cause}: retry after a pause")
 
     def _wait_s(self, waiting: int) -> float:
         return waiting * self._service_s / self._limits.workers
 
     def _load(self, job: _Job) -> float:
         """How near the next caller like this one is to being refused, from 0 to 1."""
+        if time.monotonic() < self._swamped_until:
+            return 1.0
         waiting, patience_s = self._queue.qsize(), _WAIT_SHARE * max(job.request.deadline - job.queued, 1e-3)
         by_bytes = (self._bytes - len(job.request.image)) / self._limits.queue_bytes if waiting else 0
         return min(1.0, max(waiting / self._limits.queue_size, self._wait_s(waiting) / patience_s, by_bytes))

@@ -9,8 +9,8 @@ import numpy as np
 from edged.card import Preprocess
 from edged.console import progress
 from edged.errors import InvalidInputError
+from edged.folders import photo_files
 from edged.imaging import decode, prepare, side_needed
-from edged.imaging.folders import photo_files
 from edged_exporters.draft import Pixels
 
 CALIBRATION_PHOTOS = 32

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from edged.card import CARD_FILE, model_folders, read_card
+from edged.disk import sync
 from edged.errors import InvalidInputError, ModelError
 from edged_exporters.labels import align
 
@@ -60,8 +61,8 @@ def _models(pool: Path) -> list[Path]:
 def _copy(source: Path, target: Path) -> None:
     target.mkdir(parents=True)
     for name in {CARD_FILE, *(file.name for file in read_card(source).files())}:
-        _sync(shutil.copyfile(source / name, target / name))
-    _sync(target)
+        sync(shutil.copyfile(source / name, target / name))
+    sync(target)
 
 
 def _swap(pool: Path, work: Path, retired: Sequence[Path]) -> None:
@@ -78,14 +79,14 @@ def _swap(pool: Path, work: Path, retired: Sequence[Path]) -> None:
                 if not (folder / file.name).exists():
                     undo.callback((folder / file.name).unlink, missing_ok=True)
                 file.replace(folder / file.name)
-            _sync(folder)
+            sync(folder)
             moves.append((new / CARD_FILE, folder / CARD_FILE))
         for index, (source, target) in enumerate(moves + [(old, work / "old" / old.name) for old in retired]):
             previous = shutil.copyfile(target, work / f"card{index}") if target.exists() else None
             source.replace(target)
             undo.callback(os.replace, *((previous, target) if previous else (target, source)))
         for parent in {target.parent for _, target in moves} | {pool}:
-            _sync(parent)
+            sync(parent)
         undo.pop_all()
 
 
@@ -94,11 +95,3 @@ def _sweep(folder: Path) -> None:
     for path in folder.iterdir():
         if _EXPORTED_FILE.fullmatch(path.name) and path.name not in named:
             path.unlink()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -38,7 +38,7 @@ def resumed(tables, **options):
     return Driver(TRIO, Counters(lambda: 0, Counters(lambda: 0, tables).snapshot()), **options)
 
 
-@pytest.mark.parametrize(("label_rate", "most_lost"), [(0, 0.015), (1, 0.013)])
+@pytest.mark.parametrize(("label_rate", "most_lost"), [(0, 0.02), (1, 0.013)])
 def test_it_keeps_the_ensembles_accuracy_for_a_fraction_of_its_cost(label_rate, most_lost):
     drivers, ensemble = [Driver(TRIO, seed=seed) for seed in range(3)], Hindsight(TRIO).best_ensemble(3)
     for driver in drivers:

@@ -53,14 +53,14 @@ def test_counters_and_open_tickets_survive_a_kill(pool, tmp_path, policy):
 
 
 def test_sigterm_finishes_the_calls_in_flight(pool):
-    large = photo(size=(5000, 4000), kind="BMP")
+    large = photo("blue", size=(5000, 4000), kind="BMP")
     with daemon(pool) as (server, client), ThreadPoolExecutor() as threads:
         process = psutil.Process(server.process.pid)
         idle_bytes = process.memory_info().rss
         answer = threads.submit(client.infer, large)
         eventually(lambda: answer.done() or process.memory_info().rss > idle_bytes + 30e6)
         server.process.terminate()
-        assert best(answer.result()) == "red"
+        assert best(answer.result()) == "blue"
         assert server.process.wait(30) == 0
     assert server.log.events("stopped")
 

@@ -1,4 +1,4 @@
-"""CUDA against the CPU. All but the first two tests need a GPU."""
+"""CUDA against the CPU, and as much of its path as runs without a GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,6 +27,15 @@ def test_an_int8_graph_is_never_handed_to_cuda(tmp_path):
     card = write_model(tmp_path, "model", card={"precision": "int8"})
     with pytest.raises(ModelError, match="--fp16"):
         load_model(tmp_path / "model", card, Runtime(GraphCache(tmp_path / "cache", cuda=True), Residency()))
+
+
+def test_io_binding_passes_features_between_stages(tmp_path):
+    card = write_model(tmp_path, "model", stages=[3, 6, 9])
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), np.uint8)
+    network = Network.open(tmp_path / "model", card)
+    expected, network._device = network.predict(pixels), "cpu"
+    assert network.run(0, pixels)[1].device_name() == "cpu"
+    np.testing.assert_array_equal(network.predict(pixels), expected)
 
 
 @needs_gpu

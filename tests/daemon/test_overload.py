@@ -48,14 +48,18 @@ async def held(queue_size=3, queue_bytes=1000):
             gate.set()
 
 
-def test_a_full_queue_refuses_at_once_and_tells_the_policy():
+@pytest.mark.parametrize(("extra", "loads"), [(0, [0, 2 / 3, 1 / 3, 0]), (1, [0, 1, 1, 1])])
+def test_a_full_queue_refuses_at_once_and_tells_the_policy(extra, loads, monkeypatch):
+    monkeypatch.setattr("edged.rpc.admission._SWAMPED_S", 600)
+
     async def run():
         async with held() as (submit, gate, seen):
             waiting = [await submit(b"next") for _ in range(3)]
-            assert isinstance((await submit(b"extra")).exception(), OverloadedError)
+            for _ in range(extra):
+                assert isinstance((await submit(b"extra")).exception(), OverloadedError)
             gate.set()
             await asyncio.gather(*waiting)
-            assert [load for _, load in seen] == pytest.approx([0, 2 / 3, 1 / 3, 0])
+            assert [load for _, load in seen] == pytest.approx(loads)
 
     asyncio.run(run())
 

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from edged.card import Preprocess
 from edged.errors import InvalidInputError
+from edged.folders import labelled_files
 from edged.imaging import decode, prepare
-from edged.imaging.folders import labelled_files
 
 INPUT = Preprocess(size=(32, 32), resize=(36, 36))
 Turn = Image.Transpose

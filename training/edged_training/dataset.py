@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 from edged.console import progress
 from edged.errors import InvalidInputError
+from edged.folders import labelled_files, visible
 from edged.imaging import decode
-from edged.imaging.folders import labelled_files, visible
 
 Split = Literal["train", "validation", "test"]
 

@@ -8,7 +8,6 @@ skipped.txt             files that were not used, and why
 unfinished/             checkpoints and features, until training has ended
 """
 
-import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from edged.card import MAX_CARD_BYTES, MAX_CLASSES, Preprocess, Weight, describe
+from edged.card import MAX_CLASSES, Preprocess, Weight, read_versioned
 from edged.console import printable
 from edged.disk import write_atomically
 from edged.errors import InvalidInputError
-from edged.imaging.folders import visible
+from edged.folders import visible
 from edged_training import architectures, backbones, checkpoints
 from edged_training.dataset import Dataset
 from edged_training.devices import Devices
@@ -74,19 +73,9 @@ class Run:
 
     def manifest(self) -> Manifest:
         path = self.folder / MANIFEST_FILE
-        try:
-            with path.open("rb") as file:
-                fields = json.loads(file.read(MAX_CARD_BYTES))
-            found = fields.get("format") if isinstance(fields, dict) else None
-            if found != FORMAT:
-                raise InvalidInputError(f"{path} has format {found!r}, and this edged reads {FORMAT}: upgrade edged")
-            return Manifest.model_validate(fields)
-        except ValidationError as error:
-            raise InvalidInputError(f"{path} does not describe a run: {describe(error)}") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise InvalidInputError(
-                f"expected a folder written by edged-train, and cannot read {path}: {error}"
-            ) from None
+        if not path.exists():
+            raise InvalidInputError(f"expected a folder written by edged-train, but there is no {path}")
+        return read_versioned(path, Manifest, FORMAT)
 
     def network(self, manifest: Manifest, model: Model) -> MultiExit:
         """A finished model, on the CPU."""

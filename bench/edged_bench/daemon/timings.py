@@ -118,16 +118,16 @@ def _commands(folder: Path, image: Image.Image, count: int) -> Iterator[tuple[st
 
     with serving(pool, state=folder / "state") as server, Client(server.address) as client:
         target, ticket = ("--target", server.address), client.infer(photo).ticket
-        yield "`classify` N photos", run("classify", photos, "--csv", sheet, *target)
+        yield "classify N photos", run("classify", photos, "--csv", sheet, *target)
         sheet.write_bytes(sheet.read_bytes().replace(b",\r\n", b",class 0\r\n"))
-        yield "`feedback --csv` N rows", run("feedback", "--csv", sheet, *target)
-        yield "`teach` N photos", run("teach", photos, *target)
-        yield "`backup` 2N labels", run("backup", folder / "state", folder / "backup")
-        yield "`classify` one photo", run("classify", photos / "class 0/0.jpg", *target)
-        yield "`feedback` one label", run("feedback", ticket, "class 0", *target)
-        yield "`explain`", run("explain", ticket, *target)
-        yield "`status`", run("status", *target)
-        yield "`check`", run("check", pool)
+        yield "feedback --csv N rows", run("feedback", "--csv", sheet, *target)
+        yield "teach N photos", run("teach", photos, *target)
+        yield "backup 2N labels", run("backup", folder / "state", folder / "backup")
+        yield "classify one photo", run("classify", photos / "class 0/0.jpg", *target)
+        yield "feedback one label", run("feedback", ticket, "class 0", *target)
+        yield "explain", run("explain", ticket, *target)
+        yield "status", run("status", *target)
+        yield "check", run("check", pool)
 
 
 def _formats(folder: Path, image: Image.Image) -> Iterator[list[str]]:

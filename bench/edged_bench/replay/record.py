@@ -14,8 +14,8 @@ from edged.bandit.cells import cell_of
 from edged.console import err, printable, progress
 from edged.disk import write_atomically
 from edged.errors import InvalidInputError, ModelError
+from edged.folders import labelled_files
 from edged.imaging import decode, prepare, side_needed
-from edged.imaging.folders import labelled_files
 from edged.labels import LabelSet
 from edged.models.batching import Seat
 from edged.models.cache import GraphCache

@@ -146,7 +146,7 @@ def test_a_bad_setting_is_named(data, tmp_path, edged_train, options, complaint)
     ("name", "content", "complaint"),
     [
         ("run.json", '{"format": 2}', "upgrade edged"),
-        ("run.json", '{"format": 1}', "does not describe a run"),
+        ("run.json", '{"format": 1}', "not a valid manifest"),
         (f"{NAMES[0]}.safetensors", "half", "damaged"),
         ("validation.safetensors", "", "damaged"),
     ],

@@ -34,6 +34,10 @@ def scored(predictions: Any) -> str:
     return printable(", ".join(f"{prediction.label} {prediction.score:.0%}" for prediction in predictions))
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _table(*headers: str) -> Table:
     return Table(
         *(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False
@@ -49,13 +53,14 @@ def status(connection: Connection, as_json: Json = False) -> None:
         print(json.dumps(plain(found)))
         return
     right = f", {found.feedback_accuracy:.1%} of them answered right" if found.feedback_count else ""
-    out.print(f"Policy {found.policy} on {found.device}. Feedback on {found.feedback_count:,} photos{right}.")
+    out.print(f"Policy {found.policy} on {found.device}. Feedback on {_count(found.feedback_count, 'photo')}{right}.")
     if found.request_count:
         out.print(
-            f"{found.request_count:,} photos since the start, lately at {found.mean_models:.2f} models and "
-            f"{found.mean_cost_ms:.1f} ms each. A full ensemble takes {found.ensemble_cost_ms:.1f} ms, "
-            f"{found.ensemble_cost_ms / found.mean_cost_ms:.1f} times that."
+            f"{_count(found.request_count, 'photo')} since the start, "
+            f"lately at {found.mean_models:.2f} models and {found.mean_cost_ms:.1f} ms each."
         )
+        if (saving := found.ensemble_cost_ms / found.mean_cost_ms) > 1.1:
+            out.print(f"A full ensemble takes {found.ensemble_cost_ms:.1f} ms, {saving:.1f} times that.")
     out.print("", _models(found))
     if found.cells:
         out.print("", _cells(found))
@@ -78,7 +83,7 @@ def _cells(found: pb.StatusResponse) -> Table:
         ranked = sorted(cell.accuracy.items(), key=lambda item: -item[1])[:_MODELS_PER_CELL]
         plan = "\n".join(f"{place}. {step}" for place, step in enumerate(cell.plan, 1))
         trusted = "\n".join(f"{accuracy:.0%} {name}" for name, accuracy in ranked)
-        photos = f"{cell.name}\n{cell.label_count:,.0f} labels"
+        photos = f"{cell.name}\n{_count(round(cell.label_count), 'label')}"
         table.add_row(Text(photos), Text(printable(plan)), Text(printable(trusted)))
     return table
 

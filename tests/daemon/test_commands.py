@@ -37,7 +37,7 @@ def test_classify_feedback_explain_and_status(run, photos):
     assert run("feedback", answer["ticket"], "blue").stdout == "Counted.\n"
     assert json.loads(run("feedback", answer["ticket"], "--wrong", "--json").stdout) == {"counted": False}
     assert "Answered blue" in run("explain", answer["ticket"]).stdout
-    assert f"Feedback on {before + 1:,} photos" in run("status").stdout
+    assert f"Feedback on {before + 1:,} photo" in run("status").stdout
 
 
 def test_teach_runs_every_model_on_a_labelled_folder(run, photos, served):

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from torch.utils.flop_counter import FlopCounterMode
 
 from edged_training.architectures import build
 from edged_training.augmentation import augment
@@ -44,6 +45,19 @@ def test_every_scale_has_a_head_at_any_width(arch, sides, heads, width):
         assert logits.shape == (2, 7)
         found.append(features.shape[2])
     assert found == sides
+
+
+@pytest.mark.parametrize("size", [32, 45, 224])
+@pytest.mark.parametrize(
+    ("arch", "share"), [("vgg16", 0.15), ("resnet18", 0.05), ("densenet-bc", 0.25), ("mobilenetv2", 0.03)]
+)
+def test_exits_add_little_arithmetic(arch, share, size):
+    def operations(heads):
+        with torch.device("meta"), FlopCounterMode(display=False) as counter:
+            build(Joint(arch=arch, heads=heads), 10)(torch.zeros(2, 3, size, size))
+        return counter.get_total_flops()
+
+    assert 1 < operations("exits") / operations("none") < 1 + share
 
 
 @given(st.integers(0, 2**31), st.booleans())

@@ -1,6 +1,6 @@
 """The second paper's four networks in their CIFAR form, at any width, cut wherever the feature map shrinks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -26,13 +26,26 @@ def build(settings: Joint, classes: int) -> MultiExit:
     if settings.heads == "none":
         parts = [parts[-1]._replace(layers=[layer for part in parts for layer in part.layers])]
     stages = []
-    for part in parts:
-        head: list[nn.Module] = [] if part.activated else [nn.BatchNorm2d(part.channels), nn.ReLU()]
-        if settings.heads == "exits" and part is not parts[-1]:  # Shallow features are too local to pool as they are.
-            head.append(_conv(part.channels, part.channels, stride=2))
-        head += [global_pool(), nn.Linear(part.channels, classes)]
-        stages.append(Stage(nn.Sequential(*part.layers), nn.Sequential(*head)))
+    for index, part in enumerate(parts):
+        later = parts[index + 1 :] if settings.heads == "exits" else []
+        stages.append(Stage(nn.Sequential(*part.layers), _head(part, later, classes)))
     return MultiExit(stages, mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
+
+
+def _head(part: Part, stands_in_for: Sequence[Part], classes: int) -> nn.Module:
+    """Shallow features are too local to answer alone, so one convolution stands in for each of the next two parts.
+
+    Halving the map first makes them cheap.
+    """
+    channels = part.channels
+    layers: list[nn.Module] = [] if part.activated else [nn.BatchNorm2d(channels), nn.ReLU()]
+    if stands_in_for:
+        layers.append(nn.AvgPool2d(2))
+    for later in stands_in_for[:2]:
+        outputs = min(later.channels, 2 * channels)
+        layers.append(_conv(channels, outputs, stride=2))
+        channels = outputs
+    return nn.Sequential(*layers, global_pool(), nn.Linear(channels, classes))
 
 
 def _conv(

@@ -1,8 +1,11 @@
-"""What stopping early saves and loses, counted from the stages that a daemon says it ran."""
+"""What stopping early saves and loses, by a daemon's own clock and by the stages that it says it ran."""
 
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 import numpy as np
@@ -11,16 +14,18 @@ from rich.table import Table
 
 from edged import Client
 from edged.card import model_folders, read_card
-from edged.console import out, progress
+from edged.console import out, printable, progress
 from edged.errors import InvalidInputError
 from edged.models.network import Network
+from edged.v1.edged_pb2 import InferResponse
 from edged_bench.launch import serving
 from edged_bench.options import number
-from edged_bench.samples import accuracy, read_samples
+from edged_bench.samples import Sample, accuracy, read_samples
 
 Step = tuple[str, int]  # A model and one of its stages.
 
 _TIMED_RUNS = 50
+_TURN_PHOTOS = 100  # The daemons take turns, so that a slow spell of the machine falls on both.
 
 
 def exits(
@@ -29,7 +34,7 @@ def exits(
     effort: Annotated[float, number("As in `edged serve`.", 0.01, 1000)] = 1,
     max_photos: Annotated[int, typer.Option(help="Use a random sample of a larger folder.", min=1)] = 10_000,
 ) -> None:
-    """Send each photo once to a new daemon under `all`, then under `adaptive`, with no feedback."""
+    """Send each photo once to a new daemon under `all` and to one under `adaptive`, with no feedback."""
     costs_ms = {step: cost for folder in model_folders(pool) for step, cost in _costs_ms(folder).items()}
     if not costs_ms:
         raise InvalidInputError(f"{pool} holds no model: add one with edged-export")
@@ -38,22 +43,58 @@ def exits(
     if not samples:
         raise InvalidInputError(f"accuracy needs labels, and no subfolder of {photos} is named for a class")
 
-    policies = Table("policy", f"accuracy on {len(samples):,} photos", "ms a photo", "saved", box=None)
-    for policy in ("all", "adaptive"):
-        answers, runs = [], Counter[Step]()
-        with serving(pool, "--policy", policy, "--effort", effort) as server, Client(server.address) as client:
-            for sample in progress(samples, policy):
-                answer = client.infer(sample.photo, top_k=1)
-                answers.append((sample, answer.predictions[0].class_index))
-                runs.update((step.model, step.stage) for step in client.explain(answer.ticket).steps)
-        cost_ms = sum(costs_ms[step] * count for step, count in runs.items()) / len(samples)
-        saved = 1 - cost_ms / sum(costs_ms.values())
-        policies.add_row(policy, f"{accuracy(answers):.2%}", f"{cost_ms:.2f}", f"{saved:.1%}")
+    with _session(pool, "all", effort) as whole, _session(pool, "adaptive", effort) as early:
+        for start in progress(range(0, len(samples), _TURN_PHOTOS), "Photos"):
+            for session in (whole, early):
+                session.send(samples[start : start + _TURN_PHOTOS])
+        runs = {session: session.runs() for session in (whole, early)}
 
-    stages = Table("model", "stage", "ms", "ran under adaptive", box=None)
+    policies = Table("policy", "accuracy", "daemon's ms", "saved", "graphs' ms", "saved", box=None)
+    for session in (whole, early):
+        graphs_ms = sum(costs_ms[step] * count for step, count in runs[session].items()) / len(samples)
+        policies.add_row(
+            session.policy,
+            f"{session.accuracy():.2%}",
+            *_saving(session.models_ms(), whole.models_ms()),
+            *_saving(graphs_ms, sum(costs_ms.values())),
+        )
+    stages = Table("model", "stage", "ms", f"ran under adaptive, of {len(samples):,} photos", box=None)
     for (model, stage), cost_ms in costs_ms.items():
-        stages.add_row(model, str(stage), f"{cost_ms:.2f}", f"{runs[model, stage] / len(samples):.1%}")
+        stages.add_row(
+            printable(model), str(stage), f"{cost_ms:.2f}", f"{runs[early][model, stage] / len(samples):.1%}"
+        )
     out.print(policies, "", stages)
+
+
+class _Session:
+    """What one daemon answered."""
+
+    def __init__(self, policy: str, client: Client) -> None:
+        self.policy, self._client = policy, client
+        self._answers: list[tuple[Sample, InferResponse]] = []
+
+    def send(self, samples: Sequence[Sample]) -> None:
+        self._answers += [(sample, self._client.infer(sample.photo, top_k=1)) for sample in samples]
+
+    def accuracy(self) -> float | None:
+        return accuracy([(sample, answer.predictions[0].class_index) for sample, answer in self._answers])
+
+    def models_ms(self) -> float:
+        return fmean(answer.timing.models_ms for _, answer in self._answers)
+
+    def runs(self) -> Counter[Step]:
+        explained = (self._client.explain(answer.ticket) for _, answer in self._answers)
+        return Counter((step.model, step.stage) for explanation in explained for step in explanation.steps)
+
+
+@contextmanager
+def _session(pool: Path, policy: str, effort: float) -> Iterator[_Session]:
+    with serving(pool, "--policy", policy, "--effort", effort) as server, Client(server.address) as client:
+        yield _Session(policy, client)
+
+
+def _saving(cost_ms: float, whole_ms: float) -> tuple[str, str]:
+    return f"{cost_ms:.2f}", f"{1 - cost_ms / whole_ms:.1%}"
 
 
 def _costs_ms(folder: Path) -> dict[Step, float]:

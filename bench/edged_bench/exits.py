@@ -1,7 +1,7 @@
 """What stopping early saves and loses, by a daemon's own clock and by the stages that it says it ran."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,22 +47,20 @@ def exits(
         for start in progress(range(0, len(samples), _TURN_PHOTOS), "Photos"):
             for session in (whole, early):
                 session.send(samples[start : start + _TURN_PHOTOS])
-        runs = {session: session.runs() for session in (whole, early)}
+        shares = {session: session.shares() for session in (whole, early)}
 
+    graphs_ms = {session: sum(cost * ran[step] for step, cost in costs_ms.items()) for session, ran in shares.items()}
     policies = Table("policy", "accuracy", "daemon's ms", "saved", "graphs' ms", "saved", box=None)
     for session in (whole, early):
-        graphs_ms = sum(costs_ms[step] * count for step, count in runs[session].items()) / len(samples)
         policies.add_row(
             session.policy,
             f"{session.accuracy():.2%}",
             *_saving(session.models_ms(), whole.models_ms()),
-            *_saving(graphs_ms, sum(costs_ms.values())),
+            *_saving(graphs_ms[session], graphs_ms[whole]),
         )
     stages = Table("model", "stage", "ms", f"ran under adaptive, of {len(samples):,} photos", box=None)
     for (model, stage), cost_ms in costs_ms.items():
-        stages.add_row(
-            printable(model), str(stage), f"{cost_ms:.2f}", f"{runs[early][model, stage] / len(samples):.1%}"
-        )
+        stages.add_row(printable(model), str(stage), f"{cost_ms:.2f}", f"{shares[early][model, stage]:.1%}")
     out.print(policies, "", stages)
 
 
@@ -82,9 +80,13 @@ class _Session:
     def models_ms(self) -> float:
         return fmean(answer.timing.models_ms for _, answer in self._answers)
 
-    def runs(self) -> Counter[Step]:
-        explained = (self._client.explain(answer.ticket) for _, answer in self._answers)
-        return Counter((step.model, step.stage) for explanation in explained for step in explanation.steps)
+    def shares(self) -> dict[Step, float]:
+        """Of the photos, those that each step ran on."""
+        shares = defaultdict[Step, float](float)
+        for _, answer in self._answers:
+            for step in self._client.explain(answer.ticket).steps:
+                shares[step.model, step.stage] += 1 / len(self._answers)
+        return shares
 
 
 @contextmanager
